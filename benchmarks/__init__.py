@@ -1,0 +1,1 @@
+"""Benchmarks of batchloom against other data loaders. See docs/performance.md."""

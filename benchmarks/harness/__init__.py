@@ -1,0 +1,1 @@
+"""Runs the workloads and measurements, and reports them. Knows none of them by name."""
