@@ -1,0 +1,1 @@
+"""Compares what batchloom borrows from TensorFlow and MXNet with the libraries themselves."""
