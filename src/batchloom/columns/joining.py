@@ -1,0 +1,63 @@
+"""Columns end to end."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import TypeGuard, TypeVar
+
+import numpy as np
+
+from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct
+
+C = TypeVar("C", bound=Column)
+
+
+def all_are(columns: Sequence[Column], kind: type[C]) -> TypeGuard[Sequence[C]]:
+    return all(isinstance(column, kind) for column in columns)
+
+
+def concatenate(columns: Sequence[Column]) -> Column:
+    """One column of all the rows. Columns that differ in kind become samples, for collation to reconcile."""
+    if len(columns) == 1:
+        return columns[0]
+    if (joined := concatenate_lazily(columns)) is not None:
+        return joined
+    if all_are(columns, Struct) and _alike(columns):
+        fields = zip(*(column.fields for column in columns), strict=True)
+        return Struct(columns[0].layout, [concatenate(parts) for parts in fields], sum(map(len, columns)))
+    if all_are(columns, Dense) and len({(c.array.dtype, c.array.shape[1:], c.form) for c in columns}) == 1:
+        return Dense(np.concatenate([column.view() for column in columns]), columns[0].form, owned=True)
+    runs = [Jagged.of(c) for c in columns if isinstance(c, Jagged) or (isinstance(c, Dense) and c.array.ndim > 1)]
+    if len(runs) == len(columns) and len({(c.values.dtype, c.values.shape[1:], c.form) for c in runs}) == 1:
+        values = np.concatenate([column.gather()[0] for column in runs])
+        return Jagged.packed(values, np.concatenate([column.lengths for column in runs]), runs[0].form)
+    return Objects(list(chain.from_iterable(column.samples() for column in columns)))
+
+
+def concatenate_lazily(columns: Sequence[Column]) -> Column | None:
+    """The same if it takes no copy of any values, as for rows of one array; otherwise None."""
+    if all_are(columns, Objects):
+        items = list(chain.from_iterable(column.items for column in columns))
+        return Objects(items, any(column.kept for column in columns))
+    if all_are(columns, Dense):
+        indices = [c.index for c in columns if c.index is not None and c.array is columns[0].array]
+        if len(indices) == len(columns) and len({column.form for column in columns}) == 1:
+            return Dense(columns[0].array, columns[0].form, np.concatenate(indices))
+    elif all_are(columns, Jagged) and all(column.values is columns[0].values for column in columns):
+        starts = np.concatenate([column.starts for column in columns])
+        lengths = np.concatenate([column.lengths for column in columns])
+        return Jagged(columns[0].values, starts, lengths, columns[0].form)
+    elif all_are(columns, Promoted):
+        if (stacked := concatenate_lazily([column.stacked for column in columns])) is not None:
+            return Promoted(concatenate([column.given for column in columns]), stacked)
+    elif all_are(columns, Struct) and _alike(columns):
+        fields = []
+        for parts in zip(*(column.fields for column in columns), strict=True):
+            if (field := concatenate_lazily(parts)) is None:
+                return None
+            fields.append(field)
+        return Struct(columns[0].layout, fields, sum(map(len, columns)))
+    return None
+
+
+def _alike(columns: Sequence[Struct]) -> bool:
+    return all(column.layout == columns[0].layout for column in columns)

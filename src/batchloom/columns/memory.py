@@ -1,0 +1,29 @@
+"""Where batches are allocated, and rough sizes of samples."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from batchloom.columns.forms import Array
+from batchloom.columns.layout import layout_of
+
+empty: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
+"""Allocates batches. A worker process points it at shared memory, so that a result is written once."""
+
+WORD = 8
+
+
+def weight(value: Any) -> int:
+    """About how many bytes `value` holds. A list is judged by its first item."""
+    if isinstance(size := getattr(value, "nbytes", None), int):
+        return size if getattr(value, "dtype", None) != np.object_ else weight(list(value.flat[:1])) * value.size
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, list):
+        return len(value) * weight(value[0]) if value else WORD
+    if (layout := layout_of(value)) is not None:
+        return sum(map(weight, layout.values(value)))
+    if isinstance(size := getattr(value, "size", None), tuple) and len(size) == 2:
+        return int(4 * size[0] * size[1])  # a Pillow image
+    return WORD

@@ -1,0 +1,1 @@
+"""Seeds, permutations, schedules and samplers: arithmetic on positions that touches no data."""

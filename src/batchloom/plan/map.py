@@ -1,0 +1,58 @@
+"""Operations that make one row from each row."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from batchloom.blocks.block import Block, Mapped, RowStage, Stage
+from batchloom.plan.chunks import Chunk, Cursor, Locator
+from batchloom.plan.node import Node, Seeded, Unary, Walk, node
+from batchloom.plan.positions import Positions
+
+
+@node
+class Map(Unary):
+    kind = "map"
+    stage: RowStage
+
+    def read(self, positions: Positions) -> Block:
+        return Mapped(self.stage, self.parent.read(positions))
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        return (chunk.holding(Mapped(self.stage, chunk.block)) for chunk in self.parent.chunks(walk, cursor))
+
+    def shuffled(self, shuffle: Callable[[Node], Node | None]) -> Node | None:
+        parent = self.parent.shuffled(shuffle)
+        return None if parent is None else replace(self, parent=parent)
+
+    def stages(self) -> Sequence[Stage]:
+        return (self.stage,)
+
+
+@node
+class RandomMap(Map, Seeded):
+    kind = "random_map"
+    orders = False
+    seed: int | None
+
+    def read(self, positions: Positions) -> Block:
+        return Mapped(self.stage, self.parent.read(positions), positions.keys(self.key))
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        for start, chunk in counted(self.parent, walk, cursor):
+            keys = Positions(np.arange(start, start + len(chunk.block)), walk.epoch).keys(self.key)
+            yield chunk.holding(Mapped(self.stage, chunk.block, keys))
+
+
+def counted(parent: Node, walk: Walk, cursor: Cursor) -> Iterator[tuple[int, Chunk]]:
+    """The chunks of `parent`, each with the number of its first row, under a cursor that keeps count."""
+    start, inner = cursor or (0, None)
+    for chunk in parent.chunks(walk, inner):
+        yield start, Chunk(chunk.block, _counting(start, chunk.places()))
+        start += len(chunk.block)
+
+
+def _counting(start: int, places: Locator) -> Callable[[int], list[Any]]:
+    return lambda row: [start + row, places(row)]

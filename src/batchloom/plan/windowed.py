@@ -1,0 +1,239 @@
+"""The one mechanism behind everything that changes the count of rows, or their order in a stream.
+
+Inputs are taken a window at a time. An operation is a pure function of a window and of the rows that
+the last one carried over. The cursor is the window, the carry and the number of outputs delivered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from batchloom.blocks.block import Block, Ready, Stage
+from batchloom.blocks.combined import join
+from batchloom.blocks.origins import Origins
+from batchloom.blocks.scope import Scope
+from batchloom.columns.column import Column, Rows, pick
+from batchloom.columns.forms import Array
+from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape, stream_too_short
+from batchloom.plan.node import Job, Length, NoLength, Unary, Walk, is_endless, node
+
+Notes = dict[Hashable, Array]
+"""What an operation has to know of its inputs, such as their lengths: arrays with one entry a row."""
+NOTHING = np.empty(0, np.int64)
+
+
+class Survey(NamedTuple):
+    """A job's result: the notes, and the rows if they had to be computed and should not be again."""
+
+    notes: Notes
+    column: Column | None
+
+
+class Noted(Block):
+    """Rows with their notes."""
+
+    __slots__ = ("block", "effort", "notes")
+
+    def __init__(self, block: Block, notes: Notes) -> None:
+        self.block, self.notes, self.effort = block, notes, block.effort
+
+    @property
+    def origins(self) -> Origins:
+        return self.block.origins
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    def take(self, rows: Rows) -> Noted:
+        return Noted(self.block.take(rows), {key: pick(note, rows) for key, note in self.notes.items()})
+
+    def compute(self, scope: Scope) -> Column:
+        return self.block.compute(scope)
+
+    def kin(self) -> Hashable:
+        return Noted
+
+    def merge(self, blocks: Sequence[Noted]) -> Noted:
+        notes = {}
+        for key, example in {key: note for block in blocks for key, note in block.notes.items()}.items():
+            parts = [block.notes.get(key, np.zeros(len(block), example.dtype)) for block in blocks]
+            notes[key] = np.concatenate(parts)
+        return Noted(join([block.block for block in blocks]), notes)
+
+
+class Pool(NamedTuple):
+    """What one step sees: the `carried` rows, then the window, whose first row is input number `start`."""
+
+    rows: Block
+    notes: Notes
+    carried: int
+    start: int
+    last: bool
+    epoch: int
+    memo: Any
+    """JSON that the step before left."""
+
+
+class Step(NamedTuple):
+    outputs: Block | None
+    carry: Array = NOTHING
+    """Rows of the pool to hand on: ascending, unless the operation can `recall` them."""
+    memo: Any = None
+
+
+@node
+class Windowed(Unary):
+    recalls: ClassVar[bool] = False
+    """Whether the carry follows from counts alone, so that a cursor need not list it."""
+
+    @property
+    def indexed(self) -> bool:
+        return False
+
+    def length(self) -> Length:
+        length = self.parent.length()
+        if length == 0 or is_endless(length):
+            return length
+        return NoLength(f"the count after {self.kind}() depends on the data")
+
+    def job(self) -> Job | None:
+        """What makes the `Survey` of a block, if the operation needs notes."""
+        return None
+
+    def stages(self) -> Sequence[Stage]:
+        job = self.job()
+        return () if job is None else (job,)
+
+    def input_size(self, wanted: int) -> int:
+        """How many inputs to ask for at a time, when `wanted` outputs are."""
+        return wanted
+
+    def window(self, tape: Tape) -> tuple[int, bool]:
+        """How many rows the next window takes, and whether it is the last.
+
+        By default, what has arrived: that suits operations whose outputs do not depend on the window.
+        """
+        held = tape.fill(1)
+        return held, not held
+
+    def step(self, pool: Pool) -> Step:
+        raise NotImplementedError
+
+    def recall(self, oldest: int, start: int, epoch: int) -> Array:
+        """The numbers of the inputs that are carried into the window at `start`."""
+        raise NotImplementedError
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        start, inner, anchors, memo, skip = cursor or (0, None, [], None, 0)
+        tape, carry, numbers, sources = self._restore(walk, start, inner, anchors)
+        last = False
+        while not last:
+            count, last = self.window(tape)
+            start = tape.row
+            place = _Place(start, tape.cursor, numbers, sources, memo, self.recalls)
+            parts = carry
+            if count:
+                fresh = tape.take(count)
+                parts, sources = [*carry, fresh.block], [*sources, (start, fresh.places())]
+            if not parts:
+                return
+            pool = join(parts)
+            assert isinstance(pool, Noted)
+            outputs, kept, memo = self.step(Pool(pool.block, pool.notes, len(numbers), start, last, walk.epoch, memo))
+            if len(kept):
+                carry = [pool.take(kept)]
+                numbers = np.concatenate([numbers, np.arange(start, start + count)]).take(kept)
+                open_ = np.bincount(np.searchsorted([first for first, _ in sources], numbers, "right") - 1)
+                sources = [sources[which] for which in np.flatnonzero(open_).tolist()]
+            else:
+                carry, numbers, sources = [], NOTHING, []
+            made = 0 if outputs is None else len(outputs)
+            if outputs is not None and skip < made:
+                yield Chunk(outputs, place).cut(skip, made)
+            skip = max(0, skip - made)
+
+    def _inputs(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        chunks, job = self.parent.chunks(walk._replace(size=self.input_size(walk.size)), cursor), self.job()
+        if job is None:
+            yield from (chunk.holding(Noted(chunk.block, {})) for chunk in chunks)
+            return
+        for chunk, (notes, column) in walk.runner.each(job, chunks, self.parent.span):
+            yield chunk.holding(Noted(chunk.block if column is None else Ready(column, chunk.block.origins), notes))
+
+    def _restore(
+        self, walk: Walk, start: int, inner: Cursor, anchors: list[Any]
+    ) -> tuple[Tape, list[Block], Array, list[tuple[int, Locator]]]:
+        """A tape at `start`, the carried rows, their numbers, and the places of the windows that they are from."""
+        first, cursor = anchors[0][:2] if anchors else (start, inner)
+        tape = Tape(partial(self._inputs, walk), cursor, first)
+        if not anchors:
+            return tape, [], NOTHING, []
+        numbers = self.recall(first, start, walk.epoch) if self.recalls else NOTHING
+        parts, sources, found = [], [], []
+        for first, cursor, offsets in anchors:
+            wanted = np.sort(numbers) if self.recalls else first + np.array(offsets)
+            found.append(wanted)
+            tape.seek(first, cursor, self.seekable)
+            while len(wanted):
+                if not tape.fill(1):
+                    raise stream_too_short()
+                row = tape.row
+                chunk = tape.take(min(tape.held, int(wanted[-1]) + 1 - row))
+                here = int(wanted.searchsorted(tape.row))
+                parts.append(chunk.block.take(wanted[:here] - row))
+                sources.append((row, chunk.places()))
+                wanted = wanted[here:]
+        tape.seek(start, inner, self.seekable)
+        carry, ascending = join(parts), np.concatenate(found)
+        if self.recalls:
+            return tape, [carry.take(ascending.searchsorted(numbers))], numbers, sources
+        return tape, [carry], ascending, sources
+
+
+class _Place:
+    """The cursors within one window's outputs. The part that they share is worked out at most once."""
+
+    def __init__(
+        self, start: int, cursor: Any, numbers: Array, sources: list[tuple[int, Locator]], memo: Any, recalls: bool
+    ) -> None:
+        self.start, self.cursor, self.memo, self.recalls = start, cursor, memo, recalls
+        self.numbers, self.sources = numbers, sources
+
+    @cached_property
+    def shared(self) -> list[Any]:
+        numbers = self.numbers
+        if self.recalls and len(numbers):
+            numbers = numbers.min(keepdims=True)
+        starts = [first for first, _ in self.sources]
+        anchors = []
+        for (first, places), rows in zip(self.sources, np.split(numbers, numbers.searchsorted(starts[1:])), strict=False):
+            if len(rows):
+                anchors.append([int(rows[0]), places(int(rows[0]) - first), (rows - rows[0]).tolist()])
+        return [self.start, self.cursor(), anchors, self.memo]
+
+    def __call__(self, delivered: int) -> Cursor:
+        return [*self.shared, delivered]
+
+
+def fixed_window(tape: Tape, size: int) -> tuple[int, bool]:
+    held = tape.fill(size)
+    return min(held, size), held < size
+
+
+def budget_window(tape: Tape, size: int, note: Hashable, budget: int) -> tuple[int, bool]:
+    """At most `size` rows, ending with the one that brings the sum of a note to `budget`."""
+    count = total = seen = 0
+    while count < size:
+        if tape.fill(count + 1) == count:
+            return count, True
+        block = tape.chunks[seen].block
+        assert isinstance(block, Noted)
+        sums = total + block.notes[note][: size - count].cumsum()
+        if sums[-1] >= budget:
+            return count + int(sums.searchsorted(budget)) + 1, False
+        count, total, seen = count + len(sums), int(sums[-1]), seen + 1
+    return count, False

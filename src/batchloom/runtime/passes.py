@@ -1,0 +1,98 @@
+"""One pass over a plan."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchloom.blocks.block import Block
+from batchloom.blocks.scope import Scope
+from batchloom.columns.failure import Failure
+from batchloom.order.hashing import fold, stage_key
+from batchloom.plan.chunks import Chunk
+from batchloom.plan.graph import for_pass
+from batchloom.plan.node import Node, Walk
+from batchloom.runtime.ranks import Ranks, deal, filler
+from batchloom.runtime.runner import Placement, TaskRunner
+from batchloom.runtime.state import Place, signature
+
+INLINE, ALONE = Placement(), Ranks()
+
+
+def prepare(plan: Node, placement: Placement = INLINE) -> Node:
+    """`plan`, with its caches filled."""
+    with closing(TaskRunner(plan, placement)) as runner:
+        plan.prepare(runner)
+    return plan
+
+
+class Pass:
+    """The elements of a plan whose seeds are bound, from `start` to the end of that epoch."""
+
+    def __init__(
+        self,
+        plan: Node,
+        start: Place,
+        seed: int = 0,
+        placement: Placement = INLINE,
+        ranks: Ranks = ALONE,
+        looking: bool = False,
+    ) -> None:
+        self.plan, self.start, self.ranks = prepare(for_pass(plan), placement), start, ranks
+        self.runner = TaskRunner(self.plan, placement, fold(stage_key("workers", seed), start.epoch), looking)
+        self.runner.skipped_before = start.skipped
+        self.chunk: Chunk | None = None
+        self.earlier = self.taken = 0
+        """The steps taken in earlier chunks, and in this one."""
+
+    @property
+    def steps(self) -> int:
+        return self.earlier + self.taken
+
+    @cached_property
+    def signature(self) -> str:
+        return signature(self.plan)
+
+    def place(self) -> Place:
+        if self.chunk is None:
+            return self.start
+        epoch, step, skipped, _ = self.start
+        return Place(epoch, step + self.steps * self.ranks.world, skipped + len(self.runner.failures), self.chunk.at(self.taken))
+
+    def __iter__(self) -> Iterator[Any]:
+        (epoch, step, _, cursor), (rank, world, _), runner = self.start, self.ranks, self.runner
+        chunks = deal(self.plan, Walk(runner, epoch), cursor, self.ranks)
+        try:
+            for chunk, rows in runner.each(None, chunks, self.plan.span, range(step + rank, 1 << 62, world)):
+                before = self.chunk
+                self.chunk, self.earlier, self.taken = chunk, self.steps, 0
+                for self.taken, row in enumerate(rows, 1):  # noqa: B020
+                    if type(row) is Failure:
+                        self.taken -= 1
+                        if not row.skipped:
+                            raise row.to_raise()
+                        if world > 1:
+                            row = self._stand_in(row, before, chunk)
+                        self.taken += 1
+                        if world == 1:
+                            continue
+                    yield row
+        finally:
+            runner.close()
+
+    def _stand_in(self, hole: Failure, *chunks: Chunk | None) -> Any:
+        """A batch with no valid row, for a rank all of whose samples in a step were skipped."""
+        if self.ranks.last_batch == "pad":
+            blocks: list[Block] = [chunk.block for chunk in chunks if chunk is not None]
+            for block in blocks:
+                for row in range(len(block)):
+                    if type(batch := next(filler(block.take(np.array([row]))).rows(Scope()))) is not Failure:
+                        return batch
+        error = hole.to_raise()
+        error.add_note(
+            "skip_errors() left nothing of this rank's step, and the ranks must stay in step. "
+            "Use larger batches with last_batch='pad', or filter such samples out."
+        )
+        raise error

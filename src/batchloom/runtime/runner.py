@@ -1,0 +1,180 @@
+"""Cuts chunks into tasks, has them run, and gives their results back in order."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from time import monotonic
+from typing import Any
+
+from batchloom.blocks.block import Effort
+from batchloom.blocks.cores import available_cores
+from batchloom.blocks.scope import Scope
+from batchloom.columns import memory
+from batchloom.columns.failure import Failure
+from batchloom.order.hashing import fold
+from batchloom.plan.chunks import Chunk
+from batchloom.plan.graph import nodes
+from batchloom.plan.node import Job, Node
+from batchloom.plan.traps import check_same_on_every_rank
+from batchloom.runtime.tasks import Executor, Outcome, Session, Task, Ticket
+
+TASK_BYTES = 1 << 23
+TASK_SECONDS = 0.01
+"""Long enough to hide the cost of sending a task, short enough to keep workers evenly loaded."""
+TASK_SAMPLES = 4096
+"""The most that user code is run on in one task."""
+
+
+class StallWarning(RuntimeWarning):
+    """A worker has been busy with one task for a long time."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a loader's work runs, and how long it is waited for."""
+
+    executor: Executor | None = None
+    prefetch: int | None = None
+    stall_after: float = 30.0
+    timeout: float | None = None
+
+
+class Sizer:
+    """Tasks start at one row and grow, within limits on their bytes, their samples and, on workers, their time."""
+
+    def __init__(self, span: int, limit: int | None) -> None:
+        self.span, self.limit = span, limit
+        self.rows = 1
+
+    def next(self, effort: Effort) -> int:
+        if effort == Effort.GATHER:
+            return self.rows
+        rows = min(self.rows, max(1, TASK_SAMPLES // self.span), self.limit or self.rows)
+        return max(rows, 32 // self.span) if effort == Effort.BATCHED and self.rows == 1 else rows
+
+    def observe(self, effort: Effort, rows: int, size: int, seconds: float = 0.0) -> None:
+        self.rows = TASK_BYTES * rows // max(size, rows)
+        if effort > Effort.GATHER:
+            self.rows = min(self.rows, 8 * rows, int(TASK_SECONDS * rows / seconds) if seconds else self.rows)
+        self.rows = max(1, self.rows)
+
+
+class TaskRunner:
+    """The `Runner` of one pass. It must be closed."""
+
+    def __init__(self, plan: Node, placement: Placement, key: int = 0, looking: bool = False) -> None:
+        self.plan, self.placement, self.key, self.looking = plan, placement, key, looking
+        self.failures: list[Failure] = []
+        self.skipped_before = 0
+        """How many samples of this epoch were skipped before it was resumed."""
+        self.sharded = False
+        self._session: Session | None = None
+        self._looks: list[TaskRunner] = []
+
+    def for_a_look(self) -> "TaskRunner":
+        self._looks.append(TaskRunner(self.plan, Placement(), looking=True))
+        return self._looks[-1]
+
+    def skip(self, failure: Failure, limit: int | None) -> None:
+        self.failures.append(failure)
+        if limit is not None and self.skipped_before + len(self.failures) > limit:
+            error = failure.to_raise()
+            error.add_note(f"skip_errors(limit={limit}) has already skipped that many samples in this epoch.")
+            raise error
+
+    def opened(self, plan: Node) -> None:
+        if self.sharded:
+            check_same_on_every_rank(plan)
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            session.close()
+        for look in self._looks:
+            look.close()
+
+    def each(self, job: Job | None, chunks: Iterator[Chunk], span: int, numbers: range = range(1 << 62)) -> Iterator[tuple[Chunk, Any]]:
+        """With no job, the results are iterables of rows. `numbers` are their places in the epoch."""
+        executor, prefetch = self.placement.executor, self.placement.prefetch
+        depth = 2 * (available_cores() if executor is None else executor.workers)
+        limit = None
+        if prefetch is not None and job is None:
+            depth, limit = min(depth, prefetch), max(1, prefetch // depth)
+        sizer, key = Sizer(span, limit), fold(self.key, 0 if job is None else job.tag)
+        waiting: deque[tuple[Chunk, Effort, Ticket]] = deque()
+        while True:
+            try:
+                chunk = next(chunks, None)
+            except Exception:
+                yield from self._drain(waiting, 0, sizer, job)  # what came before the error is still delivered
+                raise
+            if chunk is None:
+                break
+            needed = chunk.block if job is None else job.needs(chunk.block)
+            effort = needed.effort if job is None else max(needed.effort, job.effort)
+            away = effort > Effort.GATHER if executor is not None else effort == Effort.NATIVE and depth > 2
+            start, count = 0, len(needed)
+            if not away:
+                yield from self._drain(waiting, 0, sizer, job)
+            while start < count:
+                stop = min(count, start + sizer.next(effort))
+                piece = chunk.cut(start, stop)
+                block = piece.block if needed is chunk.block else needed.take(slice(start, stop))
+                if away:
+                    task = Task(job, block, key, numbers[: stop - start])
+                    waiting.append((piece, effort, self._open().submit(task)))
+                    yield from self._drain(waiting, depth - 1, sizer, job)
+                else:
+                    scope = Scope(self.skip)
+                    if job is not None:
+                        value, size = job(block, scope), 0
+                    elif count > 1:
+                        rows = block.rows(scope)
+                        first = next(rows)
+                        value, size = chain([first], rows), memory.weight(first) * (stop - start)
+                        del first
+                    else:
+                        value, size = block.rows(scope), TASK_BYTES
+                    sizer.observe(effort, stop - start, max(size, scope.held))
+                    yield piece, value
+                numbers, start = numbers[stop - start :], stop
+        yield from self._drain(waiting, 0, sizer, job)
+
+    def _open(self) -> Session:
+        if self._session is None:
+            executor = self.placement.executor
+            if executor is None:
+                from batchloom.runtime.threads import Threads
+
+                executor = Threads(available_cores())
+            self._session = executor.open([stage for each in nodes(self.plan, running=True) for stage in each.stages()])
+        return self._session
+
+    def _drain(
+        self, waiting: deque[tuple[Chunk, Effort, Ticket]], keep: int, sizer: Sizer, job: Job | None
+    ) -> Iterator[tuple[Chunk, Any]]:
+        while len(waiting) > keep:
+            piece, effort, ticket = waiting.popleft()
+            outcome = self._wait(ticket)
+            del ticket
+            sizer.observe(effort, len(piece.block), outcome.size, outcome.seconds)
+            for failure, limit in outcome.skipped:
+                self.skip(failure, limit)
+            if outcome.error is None or job is None:
+                yield piece, outcome.value
+            if outcome.error is not None:
+                raise outcome.error
+
+    def _wait(self, ticket: Ticket) -> Outcome:
+        start, report, timeout = monotonic(), self.placement.stall_after, self.placement.timeout
+        while (outcome := ticket.wait(max(0, start + min(report, timeout or report) - monotonic()))) is None:
+            waited = monotonic() - start
+            stall = f"waited {waited:.1f} s for a worker that is in {ticket.whereabouts()}"
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"{stall}, which is more than timeout={timeout}")
+            if waited >= report:
+                warnings.warn(f"{stall}. Pass timeout= to make this an error.", StallWarning, stacklevel=2)
+                report *= 4
+        return outcome

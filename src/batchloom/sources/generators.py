@@ -1,0 +1,102 @@
+"""Generators and other iterables: read once a pass, by one reader, and replayed on resume."""
+
+from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
+from itertools import islice, tee
+from typing import Any
+
+import numpy as np
+
+from batchloom.blocks.block import Ready
+from batchloom.blocks.origins import Origins
+from batchloom.columns.column import Objects
+from batchloom.columns.snapshot import snapshot
+from batchloom.plan.chunks import Chunk, Cursor, stream_too_short
+from batchloom.plan.node import Length, Node, NoLength, Walk, node
+
+
+class Replayable:
+    """Opens `fn()` for each pass, and notices an iterator that an earlier pass has used."""
+
+    def __init__(self, name: str, fn: Callable[[], Iterable[Any]], sized: Any = None) -> None:
+        self.name, self.fn, self.sized = name, fn, sized
+        self.last: Iterator[Any] | None = None
+        self.unread: Iterator[Any] | None = None
+        """All of `last`, if it has only been looked at."""
+
+    @staticmethod
+    def of(iterable: Iterable[Any]) -> "Replayable":
+        return Replayable(f"{type(iterable).__name__}.__iter__", partial(_same, iterable), iterable)
+
+    def length(self) -> Length:
+        return len(self.sized) if isinstance(self.sized, Sized) else NoLength(f"{self.name} does not say how much it yields")
+
+    def open(self, walk: Walk, start: int) -> Iterator[Any]:
+        """Copies of the items from `start` on, since a generator may reuse its buffers."""
+        iterable = self.fn()
+        if hasattr(iterable, "set_epoch"):
+            iterable.set_epoch(walk.epoch & (2**31 - 1))
+        iterator = iter(iterable)
+        if iterator is not self.last or _restarts(iterator):
+            items: Iterator[Any] = map(snapshot, iterator)
+        elif self.unread is not None:
+            items = self.unread
+        else:
+            raise RuntimeError(
+                f"this {type(iterator).__name__} was used by an earlier pass, and cannot start again. "
+                "Pass the function that makes it to Dataset.from_generator()."
+            )
+        self.last, self.unread = iterator, None
+        if walk.runner.looking and not _restarts(iterator):
+            self.unread, items = tee(items)
+        if sum(1 for _ in islice(items, start)) < start:
+            raise stream_too_short()
+        return items
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _restarts(iterator: Iterator[Any]) -> bool:
+    """Whether its `__iter__` does more than return itself, as that of a user's class does that rewinds there."""
+    code = getattr(type(iterator).__iter__, "__code__", None)
+    return code is not None and bool(code.co_names)
+
+
+@node
+class Generated(Node):
+    kind = "generator"
+    source: Replayable
+
+    @property
+    def indexed(self) -> bool:
+        return False
+
+    @property
+    def seekable(self) -> bool:
+        return False
+
+    def length(self) -> Length:
+        return self.source.length()
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        start = cursor or 0
+        items = self.source.open(walk, start)
+        while True:
+            samples: list[Any] = []
+            failure = None
+            try:
+                samples.extend(islice(items, walk.size))
+            except Exception as error:
+                failure = Origins(np.array([start + len(samples)])).failure(0, error, self.source.name)
+            if samples:
+                yield Chunk(Ready(Objects(samples), Origins(np.arange(start, start + len(samples)))), int, start)
+            if failure is not None:  # it ends the generator, so it cannot be skipped
+                raise failure.to_raise()
+            if len(samples) < walk.size:
+                return
+            start += len(samples)
+
+    def content(self) -> Any:
+        return self.source.fn if self.source.sized is None else type(self.source.sized)

@@ -1,0 +1,1 @@
+"""What is done to rows: the user's functions, casts, collation and packing."""

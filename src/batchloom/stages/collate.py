@@ -1,0 +1,113 @@
+"""Making batches of groups of rows."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from batchloom.blocks.block import Effort
+from batchloom.blocks.grouped import Grouped, GroupStage
+from batchloom.blocks.origins import Origins
+from batchloom.blocks.scope import Scope
+from batchloom.columns import collation
+from batchloom.columns.collators import Collator, collate
+from batchloom.columns.column import Column, good_rows, slices
+from batchloom.columns.forms import Array, is_tensor_type
+from batchloom.columns.layout import FieldError, Layout, layout_of, tree_map
+from batchloom.columns.padding import Cuts, RoundUp
+from batchloom.stages.calls import function_name
+
+
+class Collate(GroupStage):
+    """Stacks, pads with the normalised `pad`, or calls the user's `collate_fn`."""
+
+    def __init__(
+        self,
+        name: str,
+        last_batch: str,
+        size: int | None,
+        pad: Any = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        round_up: RoundUp | None = None,
+    ) -> None:
+        if type(collate_fn) is Collator:
+            pad, collate_fn = collate_fn.pad, None
+        elif collate_fn is collate:
+            collate_fn = None
+        elif collate_fn is not None:
+            name, self.effort = function_name("collate_fn", collate_fn), Effort.PER_SAMPLE
+        super().__init__(name)
+        self.last_batch, self.pad, self.fn, self.round_up = last_batch, pad, collate_fn, round_up
+        self.size = size
+        """The rows in a full batch, if any rows may share one."""
+
+    def settings(self) -> Any:
+        return self.fn, self.pad
+
+    def rows(self, block: Grouped, scope: Scope) -> Iterator[Any]:
+        if block.filler:
+            scope = Scope(trail=scope.trail)  # its failures have been reported where the rows are real
+        if block.child.effort == Effort.PER_SAMPLE:
+            parts = map(block.child.take, slices(block.bounds.tolist()))
+            return self._one_by_one(((part.compute(scope), part.origins) for part in parts), block, scope)
+        column, origins = block.child.compute(scope), block.child.origins
+        if self.fn is not None or collation.holds_samples(column):
+            pairs = ((column.take(rows), origins.take(rows)) for rows in slices(block.bounds.tolist()))
+            return self._one_by_one(pairs, block, scope)
+        if block.slots is None:
+            return collation.batches(column, Cuts(block.bounds, origins.name, self.round_up), self.pad)
+        fills = list(map(_filled, block.sizes.tolist(), block.slots.tolist()))
+        index = np.concatenate([rows + start for rows, start in zip(fills, block.bounds.tolist(), strict=False)])
+        cuts = Cuts(np.array([0, *block.slots.cumsum()]), origins.take(index).name, self.round_up)
+        sizes = block.sizes * (not block.filler)
+        masks = (np.arange(slots) < size for slots, size in zip(block.slots.tolist(), sizes.tolist(), strict=True))
+        return map(_with_valid, collation.batches(column.take(index), cuts, self.pad), masks)
+
+    def _one_by_one(self, parts: Iterator[tuple[Column, Origins]], block: Grouped, scope: Scope) -> Iterator[Any]:
+        for number, (column, origins) in enumerate(parts):
+            valid = None
+            if (failures := column.failures()) or block.slots is not None:
+                raised = [failure for failure in failures.values() if not failure.skipped]
+                if raised or len(failures) == len(column):
+                    yield next(chain(raised, failures.values()))
+                    continue
+                index = good = good_rows(len(column), failures)
+                if block.slots is not None:
+                    valid = np.zeros(block.slots[number], bool)
+                    valid[good] = True
+                    index = good.take(_filled(len(good), len(valid)))
+                    index[good] = good
+                    valid &= not block.filler
+                column, origins = column.take(index), origins.take(index)
+            try:
+                batch = self._collate(column, origins, scope)
+                batch = batch if valid is None else _with_valid(batch, valid)
+            except Exception as error:
+                batch = origins._replace(grouped=True).failure(0, error, self.name)
+            yield batch
+
+    def _collate(self, column: Column, origins: Origins, scope: Scope) -> Any:
+        if self.fn is None:
+            return collation.batch(column, origins.name, self.pad, self.round_up)
+        scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[0])
+        return self.fn(list(column.samples()))
+
+
+def _filled(count: int, slots: int) -> Array:
+    return np.arange(slots) % count
+
+
+def _with_valid(batch: Any, valid: Any) -> Any:
+    kinds: list[type] = []
+    tree_map(lambda leaf, path: kinds.append(type(leaf)), batch)
+    if any(map(is_tensor_type, kinds)):
+        import torch
+
+        valid = torch.from_numpy(valid)
+    layout = layout_of(batch)
+    if layout is None or not layout.is_mapping:
+        return (*batch, valid) if isinstance(batch, tuple) else (batch, valid)
+    if "valid" in layout.keys:
+        raise FieldError("last_batch='pad' adds the field 'valid', but the samples have one. Rename theirs.")
+    return Layout(layout.kind, (*layout.keys, "valid")).build([*layout.values(batch), valid])
