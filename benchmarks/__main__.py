@@ -52,9 +52,7 @@ def stored(chosen, quick):
 
 def main():
     options = parse()
-    chosen = [
-        case for name, case in cases().items() if any(fnmatch.fnmatch(name, p) for p in options.patterns)
-    ]
+    chosen = [case for name, case in cases().items() if any(fnmatch.fnmatch(name, p) for p in options.patterns)]
     results = stored(chosen, options.quick) if options.stored else list(run(chosen, options))
     print(report(results) or "No results are stored.")
     if options.write and (everything := stored(cases().values(), quick=False)):

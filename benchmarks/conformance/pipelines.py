@@ -58,6 +58,4 @@ def reference(case):
     if case["lengths"] is None:
         return _run(tf.data.Dataset.from_tensor_slices(_dense(case)), case, batch)
     signature = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, 2], tf.int32)
-    return _run(
-        tf.data.Dataset.from_generator(lambda: _uneven(case), output_signature=signature), case, batch
-    )
+    return _run(tf.data.Dataset.from_generator(lambda: _uneven(case), output_signature=signature), case, batch)

@@ -8,9 +8,7 @@ def draw(rng):
     return {
         "size": rng.randint(0, 30),
         "random": rng.random() < 0.4,
-        "batch": [rng.randint(1, 12), rng.choice(["keep", "discard", "rollover"])]
-        if rng.random() < 0.8
-        else None,
+        "batch": [rng.randint(1, 12), rng.choice(["keep", "discard", "rollover"])] if rng.random() < 0.8 else None,
     }
 
 

@@ -22,9 +22,7 @@ def publish(results, page):
     if not (opened and closed):
         raise ValueError(f"{page} needs the markers {START} and {END}")
     parts = [f"Measured on {_hardware()}.", report(results)]
-    compared = [
-        c for case, records in results if isinstance(case, Workload) for c in comparisons(case, records)
-    ]
+    compared = [c for case, records in results if isinstance(case, Workload) for c in comparisons(case, records)]
     if bars := [c for c in compared if c.met is not None]:
         chart = page.with_suffix(".svg")
         _draw(bars, chart)

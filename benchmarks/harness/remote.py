@@ -33,9 +33,7 @@ class Remote:
             print(request, file=self.process.stdin, flush=True)
         line = self.process.stdout.readline()
         if not line:
-            raise RemoteError(
-                f"the process ended with status {self.close()}: see {self.log.relative_to(ROOT)}"
-            )
+            raise RemoteError(f"the process ended with status {self.close()}: see {self.log.relative_to(ROOT)}")
         reply = json.loads(line)
         if "error" in reply:
             raise RemoteError(reply["error"])
@@ -78,7 +76,7 @@ def serve():
         name, arguments = json.loads(line)
         try:
             reply = json.dumps({"result": pkgutil.resolve_name(name)(*arguments)})
-        except Exception:  # noqa: BLE001 (the caller reports it)
+        except Exception:
             reply = json.dumps({"error": traceback.format_exc().strip()})
         print(reply, file=replies, flush=True)
 

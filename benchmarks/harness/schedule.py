@@ -33,9 +33,7 @@ class Schedule:
             self._race(case, size, records)
         else:
             for index, record in records.items():
-                record["figures"] = self._call(
-                    case.sides[index], record, stopwatch.measure, case.name, index, size
-                )
+                record["figures"] = self._call(case.sides[index], record, stopwatch.measure, case.name, index, size)
         self._release()
         return {case.sides[index].name: record for index, record in records.items()}
 
@@ -45,9 +43,7 @@ class Schedule:
 
     def _race(self, workload, size, records):
         for index, record in records.items():
-            prepared = self._call(
-                workload.sides[index], record, stopwatch.prepare, workload.name, index, size
-            )
+            prepared = self._call(workload.sides[index], record, stopwatch.prepare, workload.name, index, size)
             record.update(prepared or {}, rates=[])
         running = {index: record for index, record in records.items() if "problem" not in record}
         if contents_differ(records):

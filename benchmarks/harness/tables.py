@@ -91,9 +91,7 @@ def _number(value):
 
 
 def _rate(value):
-    scale, prefix = next(
-        pair for pair in [(1e6, " M"), (1e3, " k"), (1, "")] if value >= pair[0] or not pair[1]
-    )
+    scale, prefix = next(pair for pair in [(1e6, " M"), (1e3, " k"), (1, "")] if value >= pair[0] or not pair[1])
     return f"{_number(value / scale)}{prefix}/s"
 
 

@@ -20,8 +20,7 @@ def algebra(size):
     arrays = narrow_arrays(size)
     whole = bl.ArrayDataset(*arrays)
     head, tail = (
-        bl.ArrayDataset(*(array[part] for array in arrays))
-        for part in (slice(size // 2), slice(size // 2, None))
+        bl.ArrayDataset(*(array[part] for array in arrays)) for part in (slice(size // 2), slice(size // 2, None))
     )
     plans = {
         "skip and take": whole.skip(size // 20).take(size * 9 // 10).shuffle(),

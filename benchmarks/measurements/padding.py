@@ -89,7 +89,5 @@ def measurement(name, most_padding, builds):
 
 CASES = [
     measurement("bucket-quality", 5, [(BATCHLOOM, our_buckets), (TENSORFLOW, tf_buckets)]),
-    measurement(
-        "pack-quality", 1, [(BATCHLOOM, pack.ours), (TRL, partial(pack.trl_best_fit, shuffle_first=True))]
-    ),
+    measurement("pack-quality", 1, [(BATCHLOOM, pack.ours), (TRL, partial(pack.trl_best_fit, shuffle_first=True))]),
 ]

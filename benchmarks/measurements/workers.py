@@ -77,9 +77,7 @@ def sharing(make, size):
     each, shared = footprint(dataset)
     # Beside the one copy there are the order and the batches in flight.
     yield figure(f"copies of the {data:,.0f} MB added outside the workers", shared / data, at_most=1.1)
-    yield figure(
-        "private to a worker, beyond one with little data", 100 * (each - idle) / data, "%", at_most=10
-    )
+    yield figure("private to a worker, beyond one with little data", 100 * (each - idle) / data, "%", at_most=10)
 
 
 def endless(steps):

@@ -41,9 +41,7 @@ def tf_gather(field):
     buckets = tf.searchsorted(widths, tensor.row_lengths(), out_type=tf.int64)
 
     def pad(ix):
-        return tf.gather(tensor, ix).to_tensor(
-            shape=tf.stack([tf.size(ix, tf.int64), widths[buckets[ix[0]]]])
-        )
+        return tf.gather(tensor, ix).to_tensor(shape=tf.stack([tf.size(ix, tf.int64), widths[buckets[ix[0]]]]))
 
     batches = tf_shuffled_indices(len(field)).group_by_window(
         lambda i: tf.gather(buckets, i), lambda _, window: window.batch(BATCH), BATCH

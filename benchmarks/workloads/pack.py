@@ -12,9 +12,7 @@ BATCH = 8
 def ours(field):
     import batchloom as bl
 
-    return bl.DataLoader(
-        bl.Dataset.from_tensor_slices({"input_ids": field}).shuffle().pack(LENGTH).batch(BATCH)
-    )
+    return bl.DataLoader(bl.Dataset.from_tensor_slices({"input_ids": field}).shuffle().pack(LENGTH).batch(BATCH))
 
 
 def our_samples(batch):

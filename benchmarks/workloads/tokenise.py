@@ -20,9 +20,7 @@ def texts_and_tokenizer(size):
     rng = np.random.default_rng(0)
     spans = zip(rng.integers(0, len(words) - 20, size), rng.integers(5, 21, size), strict=True)
     texts = [" ".join(words[start : start + count]) for start, count in spans]
-    return texts, Tokenizer.from_file(
-        hf_hub_download("google-bert/bert-base-uncased", "tokenizer.json")
-    ).compile()
+    return texts, Tokenizer.from_file(hf_hub_download("google-bert/bert-base-uncased", "tokenizer.json")).compile()
 
 
 def ours(data):

@@ -51,9 +51,7 @@ def torch_loader(dataset, **options):
 
 def inline(name, size, **options):
     collation = "a `collate_fn`" if "collate_fn" in options else "default collation"
-    summary = (
-        f"a user's dataset of 16 float32 and a label, shuffled, {collation}, batch {options['batch_size']}"
-    )
+    summary = f"a user's dataset of 16 float32 and a label, shuffled, {collation}, batch {options['batch_size']}"
     sides = [BATCHLOOM.side(partial(ours, **options)), TORCH.side(partial(torch_loader, **options))]
     return Workload(name, summary, Samples, size, dense_rows, sides, {PEER: 1})
 
@@ -73,8 +71,6 @@ CASES = [
     inline("getitem-1", 10_000, batch_size=1),
     inline("getitem-collate", 50_000, batch_size=64, collate_fn=stack),
     inline("getitem-collate-1", 10_000, batch_size=1, collate_fn=stack),
-    on_workers(
-        "big-samples", "of 3x224x224 float32", partial(Samples, shape=(3, 224, 224), distinct=64), 2048, 3
-    ),
+    on_workers("big-samples", "of 3x224x224 float32", partial(Samples, shape=(3, 224, 224), distinct=64), 2048, 3),
     on_workers("python-heavy", "that computes for about 0.1 ms a sample", Laborious, 10_000, 1.6),
 ]

@@ -46,9 +46,7 @@ class Joined(Block):
 
     def rows(self, scope: Scope) -> Iterator[Any]:
         edges = np.array([0, *accumulate(map(len, self.parts))])
-        sources = {
-            part: self.parts[part].take(inner).rows(scope) for part, _, inner in locate(self.order, edges)
-        }
+        sources = {part: self.parts[part].take(inner).rows(scope) for part, _, inner in locate(self.order, edges)}
         return (next(sources[part]) for part in (edges.searchsorted(self.order, "right") - 1).tolist())
 
     def field(self, name: Hashable) -> Block | None:

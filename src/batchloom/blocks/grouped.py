@@ -47,7 +47,7 @@ class Grouped(Block):
 
     @property
     def sizes(self) -> Array:
-        return self.bounds[1:] - self.bounds[:-1]  # type: ignore[no-any-return]
+        return self.bounds[1:] - self.bounds[:-1]
 
     def __len__(self) -> int:
         return len(self.bounds) - 1

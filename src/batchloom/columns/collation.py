@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.column import GATHER_BYTES, Column, Dense, Jagged, Objects, Promoted, Struct, slices
-from batchloom.columns.forms import PYTHON, Array, Form, is_tensor_type, to_numpy
+from batchloom.columns.forms import PYTHON, Array, Form, to_numpy
 from batchloom.columns.layout import FieldError, Layout, Path, field_name, spread, tuple_layout
-from batchloom.columns.pad import AsList, Pad, Ragged, Unset, normalised
+from batchloom.columns.pad import AsList, Pad, Ragged, Unset
 from batchloom.columns.padding import Cuts, Geometry, RoundUp, extent, pad_jagged, pad_uneven
-from batchloom.columns.stacking import Namer, Uneven, numbered, stack
+from batchloom.columns.stacking import Namer, Uneven, stack
 
 UNSET = Unset()
 
@@ -100,7 +100,7 @@ def _field(column: Column, cuts: Cuts, pad: Any, path: Path) -> Field:
 
 
 def holds_samples(column: Column) -> bool:
-    """Whether any part of `column` is still samples. Those go to `batch`: no dtype or shape may depend on another batch."""
+    """Whether any part of `column` is still samples. Those go to `batch`, so that no batch affects another."""
     return isinstance(column, Objects) or (isinstance(column, Struct) and any(map(holds_samples, column.fields)))
 
 

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from batchloom.columns.layout import by_type
 
 Array: TypeAlias = NDArray[Any]
 
@@ -88,13 +89,13 @@ PYTHON = PythonForm()
 TENSOR = TensorForm(None)
 
 
-@cache
+@by_type
 def is_tensor_type(kind: type) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(kind, torch.Tensor)
 
 
-@cache
+@by_type
 def is_array_type(kind: type) -> bool:
     """Whether values of this type are arrays of NumPy, torch, JAX, TensorFlow, pandas or the like."""
     return hasattr(kind, "__array__") and not issubclass(kind, np.generic)

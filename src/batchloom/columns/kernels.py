@@ -45,13 +45,15 @@ def _numba() -> Any:
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     try:
-        return _numba().njit(function, nogil=True, cache=True)  # type: ignore[no-any-return]
+        return _numba().njit(function, nogil=True, cache=True)
     except RuntimeError:  # no writable folder for the cache
-        return _numba().njit(function, nogil=True)  # type: ignore[no-any-return]
+        return _numba().njit(function, nogil=True)
 
 
 @Kernel
-def copy_runs(target: Array, places: Array, source: Array, starts: Array, lengths: Array, first: int, stop: int) -> None:
+def copy_runs(
+    target: Array, places: Array, source: Array, starts: Array, lengths: Array, first: int, stop: int
+) -> None:
     """Copy the runs from `first` to `stop` of `source` to their `places` in `target`."""
     flat = target.reshape(-1)
     for row in range(first, stop):
@@ -114,4 +116,4 @@ def offsets_of(lengths: Array) -> Array:
 def run_indices(starts: Array, lengths: Array) -> Array:
     """The indices of all the runs, one after another."""
     offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)  # type: ignore[no-any-return]
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cache, partial
 from itertools import repeat
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+T = TypeVar("T")
 Path: TypeAlias = tuple[Hashable, ...]
 
 
@@ -76,7 +77,12 @@ def tuple_layout(count: int) -> Layout:
     return Layout(tuple, tuple(range(count)))
 
 
-@cache
+def by_type(question: Callable[[type], T]) -> Callable[[type], T]:
+    """Asks once for each type."""
+    return cache(question)
+
+
+@by_type
 def family(kind: type) -> type | None:
     """Mapping, tuple, object for a dataclass, or None if values of this type are not structure."""
     if issubclass(kind, Mapping):

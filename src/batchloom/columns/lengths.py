@@ -33,5 +33,5 @@ def sequence_lengths(column: Column, text: bool = False) -> Array | None:
         return None
     items = column.items if isinstance(column, Objects) else list(column.samples())
     kinds = (list, str, bytes) if text else (list,)
-    lengths = [len(item) if isinstance(item, kinds) or getattr(item, "shape", ()) else -1 for item in items]
+    lengths = [len(item) if isinstance(item, kinds) or len(getattr(item, "shape", ())) > 0 else -1 for item in items]
     return np.maximum(lengths, 0) if max(lengths) >= 0 else None

@@ -121,7 +121,7 @@ def _numbers(items: Sequence[Any], kinds: set[type]) -> Dense:
         return _arrays(list(map(np.asarray, items)), NUMPY)  # type: ignore[return-value]
     widest = max(kinds, key=list(PYTHON_DTYPES).index) if len(kinds) > 1 else next(iter(kinds), int)
     try:
-        array = np.fromiter(items, PYTHON_DTYPES[widest], len(items))
+        array: Array = np.fromiter(items, PYTHON_DTYPES[widest], len(items))
     except OverflowError:
         array = np.array(items, integer_dtype(min(items), max(items)) if widest is int else object)
     return Dense(array, PYTHON, owned=True)

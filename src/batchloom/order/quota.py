@@ -49,10 +49,7 @@ class Quota:
         chosen = (fold(self.key, cell) >> 32).view(np.int64) * width >> 32
         chosen = start + np.where(cell == self.plain_cell, width - 1, chosen)
         hit = positions == chosen
-        for half, mine, rows in (
-            (self.light, hit, cell),
-            (self.heavy, ~hit, positions - cell - (positions > chosen)),
-        ):
+        for half, mine, rows in ((self.light, hit, cell), (self.heavy, ~hit, positions - cell - (positions > chosen))):
             where = np.flatnonzero(mine)
             if len(where):
                 for source, inner, source_rows in half.deal(rows.take(where)):

@@ -45,17 +45,18 @@ class RandomSampler:
         self.seed = checked_seed(seed)
         self._key = stage_key("shuffle", fresh_seed() if self.seed is None else self.seed)
         self._epoch = 0
+        self._told: int | None = None
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass give the order of pass `epoch`."""
-        self._epoch = whole("epoch", epoch)
+        self._epoch = self._told = whole("epoch", epoch)
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[int]:
         key = fold(self._key, self._epoch)
-        self._epoch += 1
+        self._epoch, self._told = self._epoch + 1, None
         return chain.from_iterable(
             permute(np.arange(start, min(start + STEP, self.length)), self.length, key).tolist()
             for start in range(0, self.length, STEP)
@@ -104,3 +105,13 @@ class BatchSampler:
                 yield batch
             elif self.last_batch == "rollover":
                 self._rolled = batch
+
+
+def told_epoch(sampler: object) -> int | None:
+    """The epoch that a `RandomSampler` has been set to and has not used, for a loader that does its arithmetic."""
+    if isinstance(sampler, BatchSampler):
+        return told_epoch(sampler.sampler)
+    if not isinstance(sampler, RandomSampler):
+        return None
+    told, sampler._told = sampler._told, None
+    return told

@@ -10,8 +10,9 @@ from batchloom.blocks.block import Block, Stage
 from batchloom.blocks.grouped import Grouped
 from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of, run_indices
+from batchloom.order.arguments import choice, whole
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
-from batchloom.plan.node import Length, Unary, Walk, node
+from batchloom.plan.node import Length, Node, Unary, Walk, node
 from batchloom.plan.positions import Positions
 from batchloom.stages.collate import Collate
 
@@ -67,6 +68,11 @@ class Batch(Unary):
 
     def stages(self) -> Sequence[Stage]:
         return (self.stage,)
+
+
+def batched(parent: Node, name: str, size: int, last_batch: str, pad: Any, collate_fn: Any) -> Batch:
+    size = whole("the batch size", size, 1)
+    return Batch(parent, size, Collate(name, choice("last_batch", last_batch, LAST_BATCH), size, pad, collate_fn))
 
 
 def _by_batch(places: Locator, size: int, count: int) -> Locator:

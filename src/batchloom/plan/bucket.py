@@ -1,32 +1,29 @@
 """bucket_batch: batches of rows of like length."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, reduce
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from batchloom.blocks.block import Effort, Stage
+from batchloom.blocks.block import Stage
 from batchloom.blocks.grouped import Grouped
-from batchloom.blocks.origins import Origins
-from batchloom.columns.column import Column, Objects, good_rows
+from batchloom.columns.column import good_rows
 from batchloom.columns.failure import Failure
 from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of, run_indices
-from batchloom.columns.layout import FieldError, Path, field_name
-from batchloom.columns.lengths import leaves, sequence_lengths
-from batchloom.columns.pad import Pad
+from batchloom.columns.layout import FieldError
+from batchloom.columns.pad import normalised
+from batchloom.order.arguments import choice, whole
 from batchloom.order.hashing import fold
 from batchloom.order.permutation import permutation
+from batchloom.plan.batch import LAST_BATCH
 from batchloom.plan.chunks import Tape
-from batchloom.plan.measure import BY, LONGEST, Measurer, PadToBoundaries
-from batchloom.plan.node import Job, Seeded, node
-from batchloom.plan.surveys import Surveyor, after_failures, failures_in
+from batchloom.plan.measure import BY, LONGEST, Boundaries, Measurer, PadToBoundaries
+from batchloom.plan.node import Job, Node, Seeded, node
+from batchloom.plan.surveys import after_failures, failures_in
 from batchloom.plan.windowed import Notes, Pool, Step, Windowed, budget_window, fixed_window
-from batchloom.stages.by_column import fields_of
-from batchloom.stages.calls import function_name, unpacking
 from batchloom.stages.collate import Collate
 
 WINDOW_BATCHES = 128
@@ -72,7 +69,14 @@ class Bucket(Windowed, Seeded):
     def _collate(self) -> Callable[[tuple[str, ...]], Stage]:
         boundaries, last_batch, pad = self.measurer.boundaries, self.last_batch, self.pad
         return cache(
-            lambda varying: Collate("bucket_batch", last_batch, None, pad, None, boundaries and PadToBoundaries(boundaries, varying))
+            lambda varying: Collate(
+                "bucket_batch",
+                last_batch,
+                None,
+                pad,
+                None,
+                PadToBoundaries(boundaries, varying) if boundaries else None,
+            )
         )
 
     def step(self, pool: Pool) -> Step:
@@ -102,10 +106,16 @@ class Bucket(Windowed, Seeded):
         else:
             buckets = widths
             for name in keyed if per_field else ():
-                buckets = np.unique(buckets * (notes["width", name].max() + 1) + notes["width", name], return_inverse=True)[1]
+                buckets = np.unique(
+                    buckets * (notes["width", name].max() + 1) + notes["width", name], return_inverse=True
+                )[1]
             order, runs, rest = self._bucketed(fit, buckets, widths, pool.last)
         stage = self._collate(tuple(sorted({*varying, *used, *keyed})) if boundaries else ())
-        return Step(after_failures(pool, failures, self._batches(pool, stage, rows.take(order), runs)), np.sort(rows[rest]), varying)
+        return Step(
+            after_failures(pool, failures, self._batches(pool, stage, rows.take(order), runs)),
+            np.sort(rows[rest]),
+            varying,
+        )
 
     def _refused(self, pool: Pool, notes: Notes, rows: Array, used: list[str], keyed: list[str]) -> dict[int, Failure]:
         checks = [(name, notes["over", name], "the last boundary. Add a larger one") for name in keyed]
@@ -116,7 +126,9 @@ class Bucket(Windowed, Seeded):
         for name, over, limit in checks:
             for row in np.flatnonzero(over).tolist():
                 origins = pool.rows.take(rows[row : row + 1]).origins
-                cause = f"{origins.name(0)} has length {notes['length', name][row]} in {name}, which is more than {limit}"
+                cause = (
+                    f"{origins.name(0)} has length {notes['length', name][row]} in {name}, which is more than {limit}"
+                )
                 refused[row] = origins.failure(0, ValueError(f"{cause}, or cut or filter long samples."), self.kind)
         return refused
 
@@ -137,9 +149,9 @@ class Bucket(Windowed, Seeded):
 
     def _sorted(self, rows: Array, lengths: Array, widths: Array, last: bool) -> tuple[Array, list[list[Any]], Array]:
         """Longest first. Under a fixed size it is the latest rows that are left over, not always the shortest."""
-        whole = len(rows) if self.max_tokens or not self.batch_size else len(rows) - len(rows) % self.batch_size
-        head = rows[:whole]
-        order = np.concatenate([head[_argsort(lengths.max() - lengths.take(head))], rows[whole:]])
+        full = len(rows) if self.max_tokens or not self.batch_size else len(rows) - len(rows) % self.batch_size
+        head = rows[:full]
+        order = np.concatenate([head[_argsort(lengths.max() - lengths.take(head))], rows[full:]])
         widest = np.maximum.accumulate(widths.take(order)[::-1])[::-1]
         batches, end = self._cut(0, len(order), lambda start: self._capacity(int(widest[start])), last)
         return order, [batches], order[end:]
@@ -169,7 +181,32 @@ class Bucket(Windowed, Seeded):
     def options(self) -> Sequence[Any]:
         measurer = self.measurer
         boundaries = measurer.boundaries and [each.tolist() for each in measurer.boundaries.lists.values()]
-        return self.batch_size, self.max_tokens, None if callable(measurer.by) else measurer.by, boundaries, self.last_batch
+        return (
+            self.batch_size,
+            self.max_tokens,
+            None if callable(measurer.by) else measurer.by,
+            boundaries,
+            self.last_batch,
+        )
+
+
+def bucketed(
+    parent: Node,
+    size: int | None,
+    max_tokens: int | None,
+    by: Any,
+    boundaries: Any,
+    pad: Any,
+    last_batch: str,
+    seed: int | None,
+) -> Bucket:
+    if size is None and max_tokens is None:
+        raise ValueError("bucket_batch() needs batch_size=, max_tokens= or both")
+    size = None if size is None else whole("batch_size", size, 1)
+    max_tokens = None if max_tokens is None else whole("max_tokens", max_tokens, 1)
+    pad = normalised(pad)
+    measurer = Measurer(by, pad, None if boundaries is None else Boundaries(boundaries))
+    return Bucket(parent, seed, size, max_tokens, measurer, pad, choice("last_batch", last_batch, LAST_BATCH))
 
 
 def _argsort(values: Array) -> Array:

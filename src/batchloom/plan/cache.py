@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ class _Filled:
     def read(self, numbers: Array) -> Block:
         origins = Origins(numbers)
         if not self.holes:
-            return self.read_good(numbers, origins)  # type: ignore[no-any-return]
+            return self.read_good(numbers, origins)
         holes = np.array(list(self.holes))
         before = holes.searchsorted(numbers)
         missing = holes.take(before, mode="clip") == numbers
@@ -106,6 +107,9 @@ class Cache(Unary):
     def column(self) -> Column | None:
         return self.filled[0].column if self.filled else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "filled": self.filled if self.folder is None else []}
+
     def prepare(self, runner: Runner) -> None:
         if not self.filled:
             self.filled.append(self._in_memory(runner) if self.folder is None else self._on_disk(runner, self.folder))
@@ -113,7 +117,9 @@ class Cache(Unary):
     def _columns(self, runner: Runner, holes: dict[int, Failure]) -> Iterator[Column]:
         self.parent.prepare(runner)
         start = 0
-        for chunk, (column, failures) in runner.each(COLLECT, self.parent.chunks(Walk(runner, size=64), None), self.span):
+        for chunk, (column, failures) in runner.each(
+            COLLECT, self.parent.chunks(Walk(runner, size=64), None), self.span
+        ):
             for row, failure in failures.items():
                 if not failure.skipped:
                     error = failure.to_raise()
@@ -127,11 +133,7 @@ class Cache(Unary):
     def _in_memory(self, runner: Runner) -> _Filled:
         holes: dict[int, Failure] = {}
         column = _kept(concatenate(list(self._columns(runner, holes)) or [Objects([])]))
-
-        def read(rows: Array, origins: Origins) -> Block:
-            return Ready(column.take(rows), origins)
-
-        return _Filled(len(column) + len(holes), read, holes, None if holes else column)
+        return _Filled(len(column) + len(holes), partial(_read_column, column), holes, None if holes else column)
 
     def _on_disk(self, runner: Runner, folder: Path) -> _Filled:
         from filelock import FileLock
@@ -147,7 +149,10 @@ class Cache(Unary):
             if found is None:
                 return None
             index, read = found
-            holes = {row: Failure(RuntimeError(error), *rest, skipped=True) for row, error, *rest in index["holes"]}
+            holes = {
+                row: Failure(RuntimeError(error), stage, number, sample, skipped=True)
+                for row, error, stage, number, sample in index["holes"]
+            }
             filled = _Filled(sum(count for _, count in index["runs"]) + len(holes), read, holes)
             if probe and self.key is None:
                 cached, fresh = self._probes(filled, runner.for_a_look())
@@ -168,7 +173,10 @@ class Cache(Unary):
                 for column in self._columns(runner, holes):
                     with _naming(folder):
                         writer.append(column)
-                listed = [[row, f"{type(f.error).__name__}: {f.error}", f.stage, f.index, f.sample] for row, f in holes.items()]
+                listed = [
+                    [row, f"{type(f.error).__name__}: {f.error}", f.stage, f.index, f.sample]
+                    for row, f in holes.items()
+                ]
                 with _naming(folder):
                     writer.finish(path, {"fingerprint": fingerprint, "holes": listed})
             finally:
@@ -190,9 +198,13 @@ class Cache(Unary):
         return list(COLLECT(filled.read(numbers), Scope())[0].samples()) if len(numbers) else [], fresh
 
 
+def _read_column(column: Column, rows: Array, origins: Origins) -> Block:
+    return Ready(column.take(rows), origins)
+
+
 def _identity(each: Node) -> Any:
     seed = each.seed if isinstance(each, Seeded) and each.draws else None
-    return each.kind, list(each.options()), seed, each.content(), [stage.settings() for stage in each.stages()]
+    return (each.kind, list(each.options()), seed, each.content(), [stage.settings() for stage in each.stages()])
 
 
 def _version_of(path: Path) -> tuple[int, int] | None:

@@ -53,7 +53,9 @@ def check_alike(operation: str, plans: Sequence[Node]) -> None:
     known = [(place, fields) for place, plan in enumerate(plans) if (fields := _known_fields(plan)) is not None]
     for place, fields in known[1:]:
         if set(fields) != set(known[0][1]):
-            first, other = (", ".join(map(field_name, each)) if each != [()] else "no fields" for each in (known[0][1], fields))
+            first, other = (
+                ", ".join(map(field_name, each)) if each != [()] else "no fields" for each in (known[0][1], fields)
+            )
             raise ValueError(
                 f"cannot {operation} datasets of different structure: dataset {known[0][0]} has {first}, "
                 f"but dataset {place} has {other}. Use map() to give them the same fields."

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
-
 from typing import Any
 
 import numpy as np

@@ -122,7 +122,7 @@ class Interleave(Unary, Seeded):
 
 def _cursor(opened: int, source: Any, slots: list[Any], moving: dict[int, Locator], row: int) -> Cursor:
     order = list(moving)
-    saved = []
+    saved: list[Any] = []
     for place, slot in enumerate(slots):
         if slot is None:
             saved.append(None)

@@ -1,31 +1,23 @@
 """What bucketing needs to know of its rows: their lengths, and the widths that those pad to."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from batchloom.blocks.block import Effort, Stage
-from batchloom.blocks.grouped import Grouped
+from batchloom.blocks.block import Effort
 from batchloom.blocks.origins import Origins
-from batchloom.columns.column import Column, Objects, good_rows
-from batchloom.columns.failure import Failure
+from batchloom.columns.column import Column, Objects
 from batchloom.columns.forms import Array
-from batchloom.columns.kernels import offsets_of, run_indices
-from batchloom.columns.layout import FieldError, Path, field_name
+from batchloom.columns.layout import Path, field_name
 from batchloom.columns.lengths import leaves, sequence_lengths
 from batchloom.columns.pad import Pad
-from batchloom.order.hashing import fold
-from batchloom.order.permutation import permutation
-from batchloom.plan.chunks import Tape
-from batchloom.plan.node import Job, Seeded, node
-from batchloom.plan.surveys import Surveyor, after_failures, failures_in
-from batchloom.plan.windowed import Notes, Pool, Step, Windowed, budget_window, fixed_window
+from batchloom.plan.surveys import Surveyor
+from batchloom.plan.windowed import Notes
 from batchloom.stages.by_column import fields_of
 from batchloom.stages.calls import function_name, unpacking
-from batchloom.stages.collate import Collate
 
 LONGEST, BY = "longest", "by="
 
@@ -50,7 +42,7 @@ class Boundaries:
         steps = self.of(path)
         if steps is None:
             return lengths
-        return np.maximum(steps.take(steps.searchsorted(lengths), mode="clip"), lengths)  # type: ignore[no-any-return]
+        return np.maximum(steps.take(steps.searchsorted(lengths), mode="clip"), lengths)
 
 
 @dataclass(frozen=True)
@@ -127,4 +119,4 @@ def _as_lengths(column: Column) -> Array:
     values = np.array(list(column.samples()))
     if values.dtype.kind not in "iuf" or not (np.isfinite(values) & (values >= 0)).all():
         raise ValueError("by= must give a sequence, or a length that is a number and not negative")
-    return np.ceil(values).astype(np.int64)  # type: ignore[no-any-return]
+    return np.ceil(values).astype(np.int64)

@@ -69,7 +69,9 @@ class Mix(Nary, Seeded):
     def read(self, positions: Positions) -> Block:
         length = self.length()
         pieces = []
-        for source, rows, numbers in Quota(self.weights, self.key, length if isinstance(length, int) else 0).deal(positions.numbers):
+        for source, rows, numbers in Quota(self.weights, self.key, length if isinstance(length, int) else 0).deal(
+            positions.numbers
+        ):
             parent = self.sources[source]
             pieces.append((parent.read(cycled(parent, positions.only(rows, numbers), None)), rows))
         return scattered(pieces)
@@ -119,7 +121,9 @@ class Mix(Nary, Seeded):
         """How many of the next `step` positions come before the end."""
         if self.until == "first":
             held = [tape.fill(len(rows)) for tape, rows in zip(tapes, turns, strict=True)]
-            return min((int(rows[count]) for rows, count in zip(turns, held, strict=True) if count < len(rows)), default=step)
+            return min(
+                (int(rows[count]) for rows, count in zip(turns, held, strict=True) if count < len(rows)), default=step
+            )
         ends = []
         for tape, rows in zip(tapes, turns, strict=True):
             tape.fill(len(rows) + 1)

@@ -7,7 +7,7 @@ positions, and is by default streamed by reading them in order.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
@@ -155,6 +155,9 @@ class Node:
         """Do what must be done before the first row, such as filling a cache."""
         for parent in self.parents:
             parent.prepare(runner)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # without cached properties
 
     def content(self) -> Any:
         """A source's data, or what stands for it, so that a disk cache can tell when it has changed."""

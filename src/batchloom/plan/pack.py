@@ -35,7 +35,9 @@ class Counter(Surveyor):
     def notes(self, column: Column, origins: Origins) -> Notes:
         column = split(column, origins.name) if isinstance(column, Objects) else column
         if not isinstance(column, Struct) or not column.layout.is_mapping or not column.fields:
-            raise TypeError("pack() takes dict samples of sequences. Make them with map(lambda ids: {'input_ids': ids}).")
+            raise TypeError(
+                "pack() takes dict samples of sequences. Make them with map(lambda ids: {'input_ids': ids})."
+            )
         keys, found = column.layout.keys, []
         for key, field in zip(keys, column.fields, strict=True):
             lengths = sequence_lengths(field.stacked if isinstance(field, Promoted) else field)
@@ -109,7 +111,9 @@ class Pack(Windowed):
         if len(order):
             block = pool.rows.take(samples.take(order))
             extents = (Ready(Dense(each.take(order)), block.origins) for each in (skips, counts))
-            outputs = Grouped(self.stage, Zipped(tuple_layout(3), [block, *extents]), offsets_of(np.bincount(rows)[done]))
+            outputs = Grouped(
+                self.stage, Zipped(tuple_layout(3), [block, *extents]), offsets_of(np.bincount(rows)[done])
+            )
         return Step(after_failures(pool, failures, outputs), samples[~leaving])
 
     def options(self) -> Sequence[Any]:

@@ -48,12 +48,19 @@ class Sample(Unary, Seeded):
         order = np.argsort(targets)  # in order, the searches share cache lines
         found = np.empty(len(draws), np.int64)
         found[order] = totals.searchsorted(targets[order], "right")
-        return np.minimum(found, totals.searchsorted(totals[-1]))  # type: ignore[no-any-return]
+        return np.minimum(found, totals.searchsorted(totals[-1]))
 
     @cached_property
     def _table(self) -> Callable[[int], Array]:
         """By epoch: the running total of the weights or, without replacement, the draws themselves."""
-        parent, fixed, balance, count, replace, key = self.parent, self.weights, self.balance, self.count, self.replace, self.key
+        parent, fixed, balance, count, replace, key = (
+            self.parent,
+            self.weights,
+            self.balance,
+            self.count,
+            self.replace,
+            self.key,
+        )
 
         @lru_cache(maxsize=2)
         def table(epoch: int) -> Array:
@@ -77,7 +84,7 @@ def balanced(parent: Node, field: Any, weights: Array | None, epoch: int = 0) ->
     codes = label_codes(parent, field, "balance", epoch) + 1
     weights = (np.ones(len(codes)) if weights is None else weights) * (codes > 0)
     totals = np.bincount(codes, weights)
-    return weights / np.where(totals > 0, totals, 1).take(codes)  # type: ignore[no-any-return]
+    return weights / np.where(totals > 0, totals, 1).take(codes)
 
 
 def sampled(parent: Node, count: int, weights: Any, balance: Any, replace: bool, seed: int | None) -> Sample:

@@ -1,20 +1,15 @@
 """select."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Stage
-from batchloom.blocks.grouped import Grouped
+from batchloom.blocks.block import Block
 from batchloom.columns.forms import Array
-from batchloom.columns.kernels import offsets_of
-from batchloom.plan.chunks import Chunk, Cursor, stream_too_short
-from batchloom.plan.node import Length, Node, NoLength, Unary, Walk, count_of, node
+from batchloom.plan.node import Length, Node, Unary, node
 from batchloom.plan.positions import Positions
-from batchloom.stages.collate import Collate
 
 
 def checked_indices(indices: Any, length: Length, source: str) -> Array:

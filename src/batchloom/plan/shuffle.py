@@ -105,5 +105,3 @@ def shuffled(plan: Node, buffer_size: int | None, seed: int | None, reshuffle: b
             "Pass shuffle(buffer_size), or cache() it first for a full shuffle."
         )
     return BufferShuffle(plan, seed, reshuffle, buffer_size)
-
-

@@ -73,7 +73,9 @@ def split_indexed(parent: Node, fractions: Array, seed: int, shuffle: bool, stra
 
     # Units are groups, or single rows. Each class's units are spread evenly along a line, which is then cut.
     key = stage_key("split", seed)
-    units = np.arange(length) if group is None else np.unique(label_codes(parent, group, "group"), return_inverse=True)[1]
+    units = (
+        np.arange(length) if group is None else np.unique(label_codes(parent, group, "group"), return_inverse=True)[1]
+    )
     weights = np.bincount(units)
     classes = np.zeros(len(weights), np.int64)
     if stratify is not None:

@@ -45,7 +45,7 @@ class Surveyor(Job):
         scope.held = max(scope.held, len(column) * column.row_bytes()) if block.effort > Effort.GATHER else 0
         if failures := column.failures():
             good = good_rows(len(column), failures)
-            notes = {FAILURE: object_array([failures.get(row, 0) for row in range(len(column))])}
+            notes: Notes = {FAILURE: object_array([failures.get(row, 0) for row in range(len(column))])}
             found = self.notes(column.take(good), block.origins.take(good)) if len(good) else self.no_notes()
             for key, note in found.items():
                 notes[key] = np.zeros(len(column), note.dtype)

@@ -96,7 +96,9 @@ class Window(Unary):
         if column is None or len(column) < size:
             return None
         count = len(column) - size + 1
-        return _each_dense(column, count, lambda part: (np.moveaxis(sliding_window_view(part.view(), size, 0), -1, 1), False))
+        return _each_dense(
+            column, count, lambda part: (np.moveaxis(sliding_window_view(part.view(), size, 0), -1, 1), False)
+        )
 
     def read(self, positions: Positions) -> Block:
         starts = positions.numbers * self.shift if self.starts is None else self.starts.take(positions.numbers)

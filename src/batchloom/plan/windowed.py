@@ -210,7 +210,9 @@ class _Place:
             numbers = numbers.min(keepdims=True)
         starts = [first for first, _ in self.sources]
         anchors = []
-        for (first, places), rows in zip(self.sources, np.split(numbers, numbers.searchsorted(starts[1:])), strict=False):
+        for (first, places), rows in zip(
+            self.sources, np.split(numbers, numbers.searchsorted(starts[1:])), strict=False
+        ):
             if len(rows):
                 anchors.append([int(rows[0]), places(int(rows[0]) - first), (rows - rows[0]).tolist()])
         return [self.start, self.cursor(), anchors, self.memo]

@@ -14,8 +14,9 @@ from batchloom.order.hashing import fold, stage_key
 from batchloom.plan.chunks import Chunk
 from batchloom.plan.graph import for_pass
 from batchloom.plan.node import Node, Walk
+from batchloom.runtime.placement import Placement
 from batchloom.runtime.ranks import Ranks, deal, filler
-from batchloom.runtime.runner import Placement, TaskRunner
+from batchloom.runtime.runner import TaskRunner
 from batchloom.runtime.state import Place, signature
 
 INLINE, ALONE = Placement(), Ranks()
@@ -43,6 +44,7 @@ class Pass:
         self.plan, self.start, self.ranks = prepare(for_pass(plan), placement), start, ranks
         self.runner = TaskRunner(self.plan, placement, fold(stage_key("workers", seed), start.epoch), looking)
         self.runner.skipped_before = start.skipped
+        self.runner.needs_seeds = ranks.unseeded and ranks.world > 1
         self.chunk: Chunk | None = None
         self.earlier = self.taken = 0
         """The steps taken in earlier chunks, and in this one."""
@@ -59,16 +61,18 @@ class Pass:
         if self.chunk is None:
             return self.start
         epoch, step, skipped, _ = self.start
-        return Place(epoch, step + self.steps * self.ranks.world, skipped + len(self.runner.failures), self.chunk.at(self.taken))
+        return Place(
+            epoch, step + self.steps * self.ranks.world, skipped + len(self.runner.failures), self.chunk.at(self.taken)
+        )
 
     def __iter__(self) -> Iterator[Any]:
-        (epoch, step, _, cursor), (rank, world, _), runner = self.start, self.ranks, self.runner
+        (epoch, step, _, cursor), (rank, world, *_), runner = self.start, self.ranks, self.runner
         chunks = deal(self.plan, Walk(runner, epoch), cursor, self.ranks)
         try:
             for chunk, rows in runner.each(None, chunks, self.plan.span, range(step + rank, 1 << 62, world)):
                 before = self.chunk
                 self.chunk, self.earlier, self.taken = chunk, self.steps, 0
-                for self.taken, row in enumerate(rows, 1):  # noqa: B020
+                for self.taken, row in enumerate(rows, 1):
                     if type(row) is Failure:
                         self.taken -= 1
                         if not row.skipped:

@@ -196,7 +196,7 @@ class _Ticket(Ticket):
                 if self.reply is None and not pool.pump(deadline - monotonic()) and self.outcome is None:
                     return None
         if self.reply is not None:
-            return loads(self.reply[0], self.reply[1:], self.session.stages)  # type: ignore[no-any-return]
+            return loads(self.reply[0], self.reply[1:], self.session.stages)
         return self.outcome
 
     def whereabouts(self) -> str:

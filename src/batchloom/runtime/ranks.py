@@ -21,6 +21,11 @@ class Ranks(NamedTuple):
     world: int = 1
     last_batch: str = "keep"
     """What to do with a last step that has too few batches."""
+    unseeded: bool = False
+    """Whether the loader has no seed of its own, so that each rank's differs."""
+
+    def steps(self, elements: int) -> int:
+        return elements // self.world if self.last_batch == "discard" else -(-elements // self.world)
 
 
 def deal(plan: Node, walk: Walk, cursor: Cursor, ranks: Ranks) -> Iterator[Chunk]:
@@ -56,7 +61,7 @@ def deal(plan: Node, walk: Walk, cursor: Cursor, ranks: Ranks) -> Iterator[Chunk
     elif held:
         chunk, made = tape.take(held), list[Any]()
         block = _regrouped(chunk.block, partial(_evened, world, tail, made), world)
-        locator = partial(_tail_cursor, chunk.at(0), *made, world)
+        locator = partial(_tail_cursor, chunk.at(0), made[0], made[1], world)
         yield Chunk(block.take(np.arange(ranks.rank, len(block), world)), locator)
     else:
         raise stream_too_short()
@@ -92,8 +97,8 @@ def _regrouped(block: Block, arrange: Any, world: int) -> Block:
 
 def _indivisible(count: int, world: int) -> ValueError:
     return ValueError(
-        f"the last step has only {count % world} elements for {world} ranks, and they are not batches that can be dealt "
-        "again. End the plan with its batching, or pass DataLoader(last_batch='discard') to drop that step."
+        f"the last step has only {count % world} elements for {world} ranks, and they are not batches that can be "
+        "dealt again. End the plan with its batching, or pass DataLoader(last_batch='discard') to drop that step."
     )
 
 

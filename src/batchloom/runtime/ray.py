@@ -45,7 +45,7 @@ class _Witness:
         return self.trail
 
 
-@ray.remote(max_retries=0)
+@ray.remote(max_retries=0)  # type: ignore[untyped-decorator]
 def _run(token: bytes, stages: list[Any], task: bytes, witness: Any) -> bytes:
     if token not in _passes:
         for old in list(_passes)[:-1]:
@@ -105,7 +105,7 @@ class _Ticket(Ticket):
         while ray.wait([self.result], timeout=seconds)[0]:
             self.session.running.discard(self.result)
             try:
-                return loads(ray.get(self.result), (), self.session.stages)  # type: ignore[no-any-return]
+                return loads(ray.get(self.result), (), self.session.stages)
             except ray.exceptions.RayTaskError:
                 raise
             except ray.exceptions.RayError as error:

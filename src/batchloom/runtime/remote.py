@@ -23,7 +23,9 @@ class RemotePass:
             error.add_note("Raised in a worker, while it unpickled the plan's functions and datasets.")
             self.stages, self.error = [], error
 
-    def run(self, task: Any, buffers: Iterable[Any], trail: MutableSequence[int], outside: float) -> tuple[bytes, list[memoryview]]:
+    def run(
+        self, task: Any, buffers: Iterable[Any], trail: MutableSequence[int], outside: float
+    ) -> tuple[bytes, list[memoryview]]:
         """The pickled outcome of a pickled task."""
         outcome = Outcome([], self.error, [], 0, 0.0)
         if self.error is None:

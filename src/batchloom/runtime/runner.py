@@ -3,7 +3,6 @@
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 from time import monotonic
 from typing import Any
@@ -18,7 +17,8 @@ from batchloom.plan.chunks import Chunk
 from batchloom.plan.graph import nodes
 from batchloom.plan.node import Job, Node
 from batchloom.plan.traps import check_same_on_every_rank
-from batchloom.runtime.tasks import Executor, Outcome, Session, Task, Ticket
+from batchloom.runtime.placement import Placement, executor
+from batchloom.runtime.tasks import Outcome, Session, Task, Ticket
 
 TASK_BYTES = 1 << 23
 TASK_SECONDS = 0.01
@@ -29,16 +29,6 @@ TASK_SAMPLES = 4096
 
 class StallWarning(RuntimeWarning):
     """A worker has been busy with one task for a long time."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where a loader's work runs, and how long it is waited for."""
-
-    executor: Executor | None = None
-    prefetch: int | None = None
-    stall_after: float = 30.0
-    timeout: float | None = None
 
 
 class Sizer:
@@ -69,7 +59,9 @@ class TaskRunner:
         self.failures: list[Failure] = []
         self.skipped_before = 0
         """How many samples of this epoch were skipped before it was resumed."""
-        self.sharded = False
+        self.needs_seeds = False
+        """Whether ranks share the plan, and the loader has no seed to give its stages."""
+        self.closed = False
         self._session: Session | None = None
         self._looks: list[TaskRunner] = []
 
@@ -85,20 +77,22 @@ class TaskRunner:
             raise error
 
     def opened(self, plan: Node) -> None:
-        if self.sharded:
+        if self.needs_seeds:
             check_same_on_every_rank(plan)
 
     def close(self) -> None:
-        session, self._session = self._session, None
+        session, self._session, self.closed = self._session, None, True
         if session is not None:
             session.close()
         for look in self._looks:
             look.close()
 
-    def each(self, job: Job | None, chunks: Iterator[Chunk], span: int, numbers: range = range(1 << 62)) -> Iterator[tuple[Chunk, Any]]:
+    def each(
+        self, job: Job | None, chunks: Iterator[Chunk], span: int, numbers: range = range(1 << 62)
+    ) -> Iterator[tuple[Chunk, Any]]:
         """With no job, the results are iterables of rows. `numbers` are their places in the epoch."""
-        executor, prefetch = self.placement.executor, self.placement.prefetch
-        depth = 2 * (available_cores() if executor is None else executor.workers)
+        workers, prefetch = self.placement.executor, self.placement.prefetch
+        depth = 2 * (available_cores() if workers is None else workers.workers)
         limit = None
         if prefetch is not None and job is None:
             depth, limit = min(depth, prefetch), max(1, prefetch // depth)
@@ -114,7 +108,7 @@ class TaskRunner:
                 break
             needed = chunk.block if job is None else job.needs(chunk.block)
             effort = needed.effort if job is None else max(needed.effort, job.effort)
-            away = effort > Effort.GATHER if executor is not None else effort == Effort.NATIVE and depth > 2
+            away = effort > Effort.GATHER if workers is not None else effort == Effort.NATIVE and depth > 2
             start, count = 0, len(needed)
             if not away:
                 yield from self._drain(waiting, 0, sizer, job)
@@ -142,14 +136,15 @@ class TaskRunner:
                 numbers, start = numbers[stop - start :], stop
         yield from self._drain(waiting, 0, sizer, job)
 
-    def _open(self) -> Session:
-        if self._session is None:
-            executor = self.placement.executor
-            if executor is None:
-                from batchloom.runtime.threads import Threads
+    def _check_open(self) -> None:
+        if self.closed:
+            raise RuntimeError("the loader was closed during this pass. Iterate it again to start another.")
 
-                executor = Threads(available_cores())
-            self._session = executor.open([stage for each in nodes(self.plan, running=True) for stage in each.stages()])
+    def _open(self) -> Session:
+        self._check_open()
+        if self._session is None:
+            workers = self.placement.executor or executor("thread", available_cores())
+            self._session = workers.open([stage for each in nodes(self.plan, running=True) for stage in each.stages()])
         return self._session
 
     def _drain(
@@ -168,6 +163,7 @@ class TaskRunner:
                 raise outcome.error
 
     def _wait(self, ticket: Ticket) -> Outcome:
+        self._check_open()
         start, report, timeout = monotonic(), self.placement.stall_after, self.placement.timeout
         while (outcome := ticket.wait(max(0, start + min(report, timeout or report) - monotonic()))) is None:
             waited = monotonic() - start

@@ -9,7 +9,7 @@ import pickle
 import random
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -25,11 +25,11 @@ from batchloom.runtime.tasks import Task
 _residents: ContextVar[Sequence[Stage]] = ContextVar("residents")
 
 
-class WorkerTraceback(Exception):  # noqa: N818
+class WorkerTraceback(Exception):
     """The traceback that an error had in its worker."""
 
 
-class Pickler(cloudpickle.Pickler):
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Buffers of at least `outside` bytes are left out of the pickle, and collected in `buffers`."""
 
     def __init__(self, stages: Sequence[Stage] = (), outside: float = float("inf")) -> None:
@@ -66,7 +66,10 @@ class Pickler(cloudpickle.Pickler):
         if kind is np.memmap and isinstance(value.base, mmap.mmap) and value.mode != "c" and value.filename:
             order = "C" if value.flags.c_contiguous else "F"
             return np.memmap, (value.filename, value.dtype, "c", value.offset, value.shape, order)
-        if isinstance(value, random.Random | Generator | RandomState) or (kind.__module__, kind.__name__) == ("torch._C", "Generator"):
+        if isinstance(value, random.Random | Generator | RandomState) or (kind.__module__, kind.__name__) == (
+            "torch._C",
+            "Generator",
+        ):
             self.generators.append(value)
         elif isinstance(value, type | FunctionType | ModuleType):
             _by_value_if_need_be(getattr(value, "__module__", None) or value.__name__)
@@ -120,7 +123,7 @@ def _error(data: bytes, trace: str | None) -> BaseException:
         vars(error).update(state)
     if trace is not None:
         error.__cause__ = WorkerTraceback(f"\n{trace}")
-    return error  # type: ignore[no-any-return]
+    return error
 
 
 def _pickles(value: Any) -> bool:
@@ -185,7 +188,9 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, FunctionType):
         with contextlib.suppress(ValueError):
             outside = inspect.getclosurevars(value)
-            yield from ((f"'s variable {name}", each) for name, each in (*outside.nonlocals.items(), *outside.globals.items()))
+            yield from (
+                (f"'s variable {name}", each) for name, each in (*outside.nonlocals.items(), *outside.globals.items())
+            )
         yield ".__defaults__", value.__defaults__
     elif isinstance(value, MethodType):
         yield ".__self__", value.__self__

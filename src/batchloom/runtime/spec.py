@@ -58,6 +58,10 @@ def _spec(values: list[Any], rows: tuple[int | None, ...]) -> Any:
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=False)]
     if len(shapes) < len(values) and shape != [0]:
         shape[0] = None
-    array = np.empty(0, column.dtype) if hasattr(column, "dtype") else getattr(column, "array", getattr(column, "values", None))
+    array = (
+        np.empty(0, column.dtype)
+        if hasattr(column, "dtype")
+        else getattr(column, "array", getattr(column, "values", None))
+    )
     dtype = column.form.batch(array[:0]).dtype  # type: ignore[attr-defined, index]
     return Spec((*rows, *shape[len(rows) :]) if shape else (), dtype)

@@ -41,7 +41,12 @@ def signature(plan: Node) -> str:
 
 def save(plan: str, seed: int, seeds: list[int], place: Place) -> dict[str, Any]:
     values = [plan, seed, seeds.copy(), *place]
-    return {"format": FORMAT, "version": VERSION, **dict(zip(FIELDS, values, strict=True)), "checksum": _checksum(values)}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        **dict(zip(FIELDS, values, strict=True)),
+        "checksum": _checksum(values),
+    }
 
 
 def _checksum(values: list[Any]) -> int:
@@ -65,7 +70,9 @@ def load(state: Any, plan: Node, seed: int | None) -> tuple[int, list[int], Plac
         raise ValueError(f"the state was saved with seed {saved_seed}, but this loader has seed={seed}")
     for stage, saved in zip(seeded(plan), seeds, strict=True):
         if stage.seed is not None and stage.seed != saved:
-            raise ValueError(f"the state was saved with {stage.kind}(seed={saved}), but this plan has seed={stage.seed}")
+            raise ValueError(
+                f"the state was saved with {stage.kind}(seed={saved}), but this plan has seed={stage.seed}"
+            )
     return saved_seed, seeds, Place(*place)
 
 

@@ -1,6 +1,6 @@
 """Generators and other iterables: read once a pass, by one reader, and replayed on resume."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice, tee
 from typing import Any
@@ -29,7 +29,13 @@ class Replayable:
         return Replayable(f"{type(iterable).__name__}.__iter__", partial(_same, iterable), iterable)
 
     def length(self) -> Length:
-        return len(self.sized) if isinstance(self.sized, Sized) else NoLength(f"{self.name} does not say how much it yields")
+        try:
+            return len(self.sized)
+        except TypeError:
+            return NoLength(f"{self.name} does not say how much it yields")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Replayable, (self.name, self.fn, self.sized)
 
     def open(self, walk: Walk, start: int) -> Iterator[Any]:
         """Copies of the items from `start` on, since a generator may reuse its buffers."""

@@ -29,7 +29,7 @@ class Fetch(PerSample):
         super().__init__(name, opened)
 
     def settings(self) -> Any:
-        return type(self.fn()), getattr(self.fn, 'fn', None)
+        return type(self.fn()), getattr(self.fn, "fn", None)
 
     def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
         return self.call(self.fn().__getitem__, block.origins.numbers.tolist(), block, scope)

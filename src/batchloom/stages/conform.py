@@ -82,7 +82,9 @@ def _check_shapes(column: Column, expected: tuple[int | None, ...], path: Path) 
     else:
         shapes = set(map(extent, column.items if isinstance(column, Objects) else column.samples()))
     for shape in shapes:
-        if len(shape) != len(expected) or any(size not in (None, -1, real) for size, real in zip(expected, shape, strict=True)):
+        if len(shape) != len(expected) or any(
+            size not in (None, -1, real) for size, real in zip(expected, shape, strict=True)
+        ):
             raise ValueError(
                 f"{field_name(path)} has shape {shape}, but shapes= says {expected}. "
                 "Fix the sample, or write None for an axis that varies."

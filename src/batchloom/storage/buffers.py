@@ -38,7 +38,7 @@ def flatten(column: Column, buffers: list[list[Array]], path: Path = ()) -> Any:
 
 def _as_arrays(column: Column) -> tuple[Array, list[Array], Form]:
     if isinstance(column, Dense):
-        return np.tile(np.array(column.array.shape[1:], np.int64), (len(column), 1)), [column.view()], column.form
+        return (np.tile(np.array(column.array.shape[1:], np.int64), (len(column), 1)), [column.view()], column.form)
     if isinstance(column, Jagged):
         shapes = np.tile(np.array(column.values.shape, np.int64), (len(column), 1))
         shapes[:, 0] = column.lengths

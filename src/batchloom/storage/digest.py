@@ -35,9 +35,11 @@ def _pieces(value: Any, code: bool, depth: int) -> Iterator[Any]:
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
     elif isinstance(value, bytes):
         yield value
-    elif value is None or isinstance(value, str | int | float | complex | np.generic | np.dtype | range):
-        yield ascii(value).encode()
-    elif type(value) is list and set(map(type, value)) <= {str, int, float}:
+    elif (
+        value is None
+        or isinstance(value, str | int | float | complex | np.generic | np.dtype | range)
+        or (type(value) is list and set(map(type, value)) <= {str, int, float})
+    ):
         yield ascii(value).encode()
     elif depth < MAX_DEPTH:
         yield b"("
@@ -64,8 +66,8 @@ def _parts(value: Any, code: bool) -> Any:
         return value.co_code, value.co_consts, value.co_names
     if callable(value):
         return _code_parts(value) if code else ()
-    text = repr(value) if type(value).__repr__ is not object.__repr__ else ""
-    return type(value).__name__, getattr(value, "__dict__", None) if not text or " at 0x" in text else text
+    text = repr(value)
+    return type(value).__name__, getattr(value, "__dict__", None) if " at 0x" in text else text
 
 
 def _column_parts(column: Column) -> Iterator[Any]:
@@ -88,7 +90,9 @@ def _code_parts(fn: Any) -> Any:
     if isinstance(fn, MethodType):
         return (fn.__func__,)
     if isinstance(fn, type):
-        methods = (inspect.getattr_static(fn, name, None) for name in ("__call__", "__getitem__", "__iter__", "forward"))
+        methods = (
+            inspect.getattr_static(fn, name, None) for name in ("__call__", "__getitem__", "__iter__", "forward")
+        )
         return fn.__name__, [method for method in methods if isinstance(method, FunctionType)]
     if not isinstance(fn, FunctionType):
         return getattr(fn, "__name__", None), type(fn), getattr(fn, "__wrapped__", None)

@@ -86,8 +86,8 @@ def layout_from_json(value: list[Any]) -> Layout:
 
 @cache
 def _record_type(name: str) -> type:
-    """A named tuple or dataclass that the program has already defined. Nothing is imported, and none of its code runs."""
-    found, waiting, seen = None, [object], set()
+    """A named tuple or dataclass that the program has defined. Nothing is imported, and none of its code runs."""
+    found, waiting, seen = None, [object], set[int]()
     while waiting:
         kind = waiting.pop(0)
         if f"{kind.__module__}:{kind.__qualname__}" == name and family(kind) not in (None, Mapping):

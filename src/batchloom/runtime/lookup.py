@@ -1,0 +1,52 @@
+"""A plan's length and single elements, and random access for the operations that need it."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from batchloom.blocks.scope import Scope
+from batchloom.columns.failure import Failure
+from batchloom.plan.filter import random_access
+from batchloom.plan.graph import nodes
+from batchloom.plan.node import Node, NoLength, is_endless
+from batchloom.plan.positions import Positions
+from batchloom.runtime.passes import prepare
+
+
+def length(plan: Node) -> int:
+    count = plan.length()
+    if isinstance(count, NoLength):
+        raise TypeError(f"this dataset has no len(): {count.reason}")
+    return count
+
+
+def element(plan: Node, index: Any) -> Any:
+    """Element `index` of epoch 0 of a plan that is prepared, and whose seeds are bound."""
+    number, count = operator.index(index), plan.length()
+    if number < 0:
+        number += length(plan)
+    if number < 0 or (isinstance(count, int) and number >= count):
+        raise IndexError(f"index {index} is out of range for a dataset of {count} samples")
+    row = next(plan.read(Positions(np.array([number]))).rows(Scope()))
+    if type(row) is Failure:
+        raise row.to_raise()
+    return row
+
+
+def not_indexed(plan: Node, operation: str) -> TypeError:
+    stream = next(each for each in nodes(plan, running=True) if not each.indexed)
+    return TypeError(
+        f"{operation} needs random access, but from its {stream.kind} on this dataset is a stream. "
+        "Use it earlier, or cache() the dataset first."
+    )
+
+
+def at_random(plan: Node, operation: str) -> Node:
+    """`plan` as an indexed node of known length. Caches are filled, and filters run once, to get there."""
+    if is_endless(plan.length()):
+        raise ValueError(f"{operation} needs a dataset that ends. Put it before repeat().")
+    indexed = random_access(plan)
+    if indexed is None:
+        raise not_indexed(plan, operation)
+    return indexed if isinstance(indexed.length(), int) else prepare(indexed)

@@ -1,0 +1,39 @@
+"""Where a loader's work runs, and how long it is waited for."""
+
+from typing import NamedTuple
+
+from batchloom.order.arguments import choice, whole
+from batchloom.runtime.tasks import Executor
+
+
+class Placement(NamedTuple):
+    executor: Executor | None = None
+    prefetch: int | None = None
+    stall_after: float = 30.0
+    timeout: float | None = None
+
+
+def placed(workers: int, kind: str, prefetch: int | None, stall_after: float, timeout: float | None) -> Placement:
+    choice("worker_type", kind, ("process", "thread", "ray"))
+    for name, seconds in (("stall_after", stall_after), ("timeout", timeout)):
+        if seconds is not None and not seconds > 0:
+            raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")
+    if kind == "ray" and not workers:
+        raise ValueError("worker_type='ray' needs num_workers=, the number of tasks to run at once")
+    ahead = None if prefetch is None else whole("prefetch", prefetch, 1)
+    return Placement(executor(kind, workers) if whole("num_workers", workers) else None, ahead, stall_after, timeout)
+
+
+def executor(kind: str, workers: int) -> Executor:
+    """Each is imported only when it is used, to keep a first batch quick."""
+    if kind == "thread":
+        from batchloom.runtime.threads import Threads
+
+        return Threads(workers)
+    if kind == "process":
+        from batchloom.runtime.processes import Processes
+
+        return Processes(workers)
+    from batchloom.runtime.ray import Ray
+
+    return Ray(workers)
