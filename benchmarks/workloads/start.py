@@ -1,5 +1,7 @@
 """From launching Python to holding one small batch."""
 
+import compileall
+import importlib.util
 import subprocess
 import sys
 from functools import partial
@@ -21,6 +23,12 @@ def launcher(imports, loader, convert, _):
     return Epochs(lambda: [subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout])
 
 
+def installed(_):
+    """Byte-compiles batchloom, as pip does for the peers but not for an editable install."""
+    if spec := importlib.util.find_spec("batchloom"):
+        compileall.compile_dir(spec.submodule_search_locations[0], quiet=1)
+
+
 def side(library, imports, loader, convert=""):
     return library.side(partial(launcher, imports, loader, convert))
 
@@ -29,7 +37,7 @@ CASES = [
     Workload(
         "start",
         "a new process, to its first batch of 2 rows",
-        lambda _: None,
+        installed,
         1,
         lambda printed: [printed],
         [

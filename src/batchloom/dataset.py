@@ -6,7 +6,6 @@ import builtins
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from batchloom.columns.forms import is_array_type, to_numpy
@@ -204,6 +203,14 @@ class Dataset:
         plan = prepare(plan) if group is not None and plan.indexed else plan
         return dataset_of(windows(plan, whole("size", size, 1), whole("shift", shift, 1), group))
 
+    def map_images(
+        self, *ops: Any, field: Hashable = None, boxes: Any = None, masks: Any = None, seed: int | None = None
+    ) -> Dataset:
+        """Decode files, bytes or arrays and apply `vision` operations in one step. `boxes` and `masks` follow."""
+        from batchloom.vision.plan import mapped_images  # it loads the image libraries
+
+        return dataset_of(mapped_images(plan_of(self), ops, field, boxes, masks, checked_seed(seed)))
+
     def skip_errors(self, limit: int | None = 100, retries: int = 0) -> Dataset:
         """Leave out up to `limit` samples an epoch on which an earlier stage fails. `loader.failures` lists them."""
         guard = Guard(None if limit is None else whole("limit", limit), whole("retries", retries))
@@ -215,7 +222,11 @@ class Dataset:
         A disk cache is rebuilt when its source or an earlier function changes; `key` stands in for the functions.
         """
         traps.check_cacheable(plan := plan_of(self))
-        return dataset_of(Cache(plan, None if path is None else Path(path).expanduser().absolute(), key))
+        if path is None:
+            return dataset_of(Cache(plan))
+        from batchloom.plan.disk_cache import DiskCache  # with its hashing and locking, it is slow to import
+
+        return dataset_of(DiskCache(plan, folder=os.path.abspath(os.path.expanduser(path)), key=key))
 
     def batch(self, n: int, *, last_batch: str = "keep", collate_fn: Function | None = None) -> Dataset:
         """Runs of `n` elements, stacked. A short last one is kept, discarded, or with "pad" filled and masked."""

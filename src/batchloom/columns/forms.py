@@ -114,6 +114,6 @@ def from_tensor(tensor: Any) -> tuple[Array, Form]:
 
 def to_numpy(value: Any) -> tuple[Array, Form]:
     """An array of any library, without a copy where that is possible, and the form that brings it back."""
-    if isinstance(value, np.ma.MaskedArray):
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; pass its .filled() and its .mask as two fields")
     return from_tensor(value) if is_tensor_type(type(value)) else (np.asarray(value), NUMPY)

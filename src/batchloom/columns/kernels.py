@@ -1,5 +1,6 @@
 """The few loops that NumPy cannot vectorise: plain Python that Numba compiles once it pays."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ from batchloom.columns.forms import Array
 
 COMPILE_AFTER = 20_000
 """Rows that kernels handle uncompiled, so that small jobs never wait for Numba to load."""
+AHEAD = 4
 
 
 class Kernel:
@@ -24,22 +26,32 @@ class Kernel:
         return _compiled(self.function) if Kernel.rows_seen > COMPILE_AFTER else self.function
 
 
-def _copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
+def copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
     target[to : to + count] = source[start : start + count]
+
+
+def fill(target: Array, start: int, stop: int, value: Any) -> None:
+    if start < stop:
+        target[start:stop] = value
+
+
+def prefetch(source: Array, start: int, count: int) -> None:
+    """Compiled, it asks the processor to start loading this run."""
 
 
 @cache
 def _numba() -> Any:
     import numba
 
-    # Numba's slice assignment checks and broadcasts at every element; a loop on unsigned indices vectorises.
-    def loop(target, to, source, start, count):  # type: ignore[no-untyped-def]
-        to, start = np.uint64(to), np.uint64(start)
-        for offset in range(np.uint64(count)):
-            target[to + offset] = source[start + offset]
+    from batchloom.columns import compiled
 
-    numba.extending.overload(_copy)(lambda target, to, source, start, count: loop)
+    for plain, fast in ((copy, compiled.copy), (fill, compiled.fill), (prefetch, compiled.prefetch)):
+        numba.extending.overload(plain, strict=False)(_giving(fast))
     return numba
+
+
+def _giving(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *types: function
 
 
 @cache
@@ -51,13 +63,20 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @Kernel
-def copy_runs(
-    target: Array, places: Array, source: Array, starts: Array, lengths: Array, first: int, stop: int
-) -> None:
-    """Copy the runs from `first` to `stop` of `source` to their `places` in `target`."""
-    flat = target.reshape(-1)
-    for row in range(first, stop):
-        _copy(flat, places[row], source, starts[row], lengths[row])
+def copy_runs(target: Array, gap: Any, source: Array, runs: Array, first: int, stop: int) -> None:
+    """Copy the runs from `first` to `stop`, and fill the rest of `target` with `gap`.
+
+    The rows of `runs` are their starts in `source`, their lengths, and their ascending places in `target`.
+    """
+    end = 0
+    for run in range(first, stop):
+        if run + AHEAD < runs.shape[1]:
+            prefetch(source, runs[0, run + AHEAD], runs[1, run + AHEAD])
+        start, length, place = runs[0, run], runs[1, run], runs[2, run]
+        fill(target, end, place, gap)
+        copy(target, place, source, start, length)
+        end = place + length
+    fill(target, end, len(target), gap)
 
 
 @Kernel
@@ -83,26 +102,22 @@ def best_fit(lengths: Array, capacity: int, room: Array, numbers: Array, bins: A
 
 
 class RunCopier:
-    """Copies runs of rows out of `values`, whatever its dtype and trailing shape."""
+    """Copies runs of rows out of `values`, whatever its dtype and trailing shape, with `gap` between them."""
 
-    def __init__(self, values: Array, starts: Array, lengths: Array, places: Array) -> None:
-        source = np.ascontiguousarray(values).reshape(-1)
-        self.word: np.dtype[Any] | None = None
-        self.copy = copy_runs.function
-        scale = int(np.prod(values.shape[1:])) if values.ndim > 1 else 1
-        if not values.dtype.hasobject:
+    def __init__(self, values: Array, starts: Array, lengths: Array, places: Array, gap: Array | None = None) -> None:
+        self.word, self.copy = values.dtype, copy_runs.function
+        if values.itemsize in (1, 2, 4, 8) and not values.dtype.hasobject:
             # As unsigned words, four compiled versions serve every dtype.
-            self.word = np.dtype(f"u{min(8, values.itemsize & -values.itemsize)}")
-            scale *= values.itemsize // self.word.itemsize
-            source = source.view(self.word)
-            self.copy = copy_runs.for_rows(len(lengths))
-        source.flags.writeable = False
-        self.source = source
-        self.starts, self.lengths, self.places = starts * scale, lengths * scale, places * scale
+            self.word, self.copy = np.dtype(f"u{values.itemsize}"), copy_runs.for_rows(len(lengths))
+        self.source = np.ascontiguousarray(values).reshape(-1).view(self.word)
+        self.source.flags.writeable = False
+        self.gap = (np.zeros((), values.dtype) if gap is None else gap).view(self.word)[()]
+        self.runs = np.array([starts, lengths, places], np.int64)
+        if values.ndim > 1:
+            self.runs *= math.prod(values.shape[1:])
 
     def into(self, target: Array, first: int, stop: int) -> Array:
-        words = target if self.word is None else target.reshape(-1).view(self.word)
-        self.copy(words, self.places, self.source, self.starts, self.lengths, first, stop)
+        self.copy(target.ravel().view(self.word), self.gap, self.source, self.runs, first, stop)
         return target
 
 

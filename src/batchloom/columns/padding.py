@@ -96,11 +96,9 @@ class Geometry:
 def pad_jagged(column: Jagged, geometry: Geometry, path: Path) -> Iterator[Array]:
     dtype, tail = column.values.dtype, column.values.shape[1:]
     fill = pad_value(geometry.pad.value, dtype, column.form, path)
-    copier = RunCopier(column.values, column.starts, geometry.lengths, geometry.places())
+    copier = RunCopier(column.values, column.starts, geometry.lengths, geometry.places(), fill)
     for (start, stop), width in geometry.batches():
-        batch = memory.empty((stop - start, width, *tail), dtype)
-        batch.fill(fill[()])
-        yield copier.into(batch, start, stop)
+        yield copier.into(memory.empty((stop - start, width, *tail), dtype), start, stop)
 
 
 def pad_uneven(column: Uneven, geometry: Geometry, cuts: Cuts, path: Path) -> Iterator[Array]:

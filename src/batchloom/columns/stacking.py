@@ -90,7 +90,7 @@ def stack(column: Objects, name: Namer = numbered, path: Path = ()) -> Column:
         if kind is np.ndarray:
             return _arrays(items, NUMPY)
         if kind is list:
-            return _lists(items) or _opaque(column)
+            return stack_lists(items) or _opaque(column)
         if kind is str:
             return _opaque(column)
     if all(map(is_tensor_type, kinds)):
@@ -127,14 +127,16 @@ def _numbers(items: Sequence[Any], kinds: set[type]) -> Dense:
     return Dense(array, PYTHON, owned=True)
 
 
-def _lists(items: Sequence[list[Any]]) -> Column | None:
-    """Lists of numbers, at any depth, as one array; None if they hold anything else."""
+def stack_lists(items: Sequence[list[Any]], exact: bool = False) -> Column | None:
+    """Lists of numbers, at any depth, as one array. None if they hold anything else or, if `exact`, several types."""
     flat: list[Any] = reduce(iadd, items, [])
     kinds = set(map(type, flat))
+    if exact and (len(kinds) > 1 or not kinds <= {list, *PYTHON_DTYPES}):
+        return None
     if all(issubclass(kind, NUMBERS) for kind in kinds):
         inner: Column | None = _numbers(flat, kinds)
     elif kinds == {list}:
-        inner = _lists(flat)
+        inner = stack_lists(flat, exact)
     elif all(map(is_tensor_type, kinds)):
         inner = _tensors(flat)
     elif all(is_array_type(kind) or kind is list for kind in kinds):
@@ -161,7 +163,7 @@ def _mixed(items: Sequence[Any]) -> Column | None:
     arrays, forms = [], set()
     for item in items:
         if isinstance(item, list):
-            one = _lists([item])
+            one = stack_lists([item])
             if not isinstance(one, Dense):
                 return None
             arrays.append(one.array[0])

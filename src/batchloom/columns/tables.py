@@ -12,7 +12,7 @@ from batchloom.columns.forms import PYTHON, is_array_type, is_tensor_type, to_nu
 from batchloom.columns.layout import Path, field_name, layout_of
 from batchloom.columns.pad import Ragged
 from batchloom.columns.snapshot import snapshot
-from batchloom.columns.stacking import PYTHON_DTYPES, split, stack
+from batchloom.columns.stacking import PYTHON_DTYPES, split, stack, stack_lists
 
 REFERENCED_BYTES = 1 << 16
 """Arrays in a list that are this large stay where they are: stacking would double the memory for little gain."""
@@ -73,9 +73,10 @@ def from_samples(items: Sequence[Any], *, source: bool = False, kept: bool = Tru
     elif memory.weight(items[0]) >= REFERENCED_BYTES and all(map(is_array_type, kinds)):
         return column if source else Objects([snapshot(item) for item in items], kept)
     elif not any(map(layout_of, {type(item): item for item in items}.values() if len(kinds) > 1 else ())):
-        exact = uniform(items, kinds)
+        stacked = stack_lists(items, exact=True) if kinds == {list} else None
+        exact = stacked is not None or (kinds != {list} and uniform(items, kinds))
         if exact or source:
-            stacked = stack(column)
+            stacked = stack(column) if stacked is None else stacked
             if isinstance(stacked, Jagged) or (isinstance(stacked, Dense) and stacked.array.dtype != object):
                 if isinstance(stacked, Dense):
                     stacked.owned = False

@@ -3,9 +3,9 @@
 Saved loader states depend on these values, so they use nothing but 64-bit integer arithmetic.
 """
 
-import hashlib
 import operator
 import os
+import zlib
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -40,7 +40,10 @@ def fold(key: Key, value: Key) -> Key:
 
 def stage_key(kind: str, seed: int) -> int:
     """The root of all draws that a stage of this kind makes under this seed."""
-    return int.from_bytes(hashlib.blake2b(f"{kind}:{seed}".encode(), digest_size=8).digest(), "little")
+    key = fold(zlib.crc32(kind.encode()), seed & MASK)
+    while (seed := seed >> 64) not in (0, -1):
+        key = fold(key, seed & MASK)
+    return fold(key, seed & 1)
 
 
 def uniform(words: Words) -> NDArray[np.float64]:

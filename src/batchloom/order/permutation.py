@@ -1,6 +1,7 @@
 """Keyed permutations of `range(length)`. Saved loader states depend on their values."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from batchloom.order.hashing import MULTIPLIERS, Key, Words, fold
 
 TABLE_BITS = 14
 """Lengths up to 2**TABLE_BITS are shuffled by a table: a Feistel network is uneven on small domains."""
-ROUNDS = 4
+ROUNDS = 6
+"""With four, rows that lie a side apart share a class measurably more often than by chance."""
+FIRST, SECOND, HALF = map(np.uint64, (*MULTIPLIERS, 32))
 
 
 def permute(index: NDArray[Any], length: int, key: Key) -> NDArray[np.int64]:
@@ -43,29 +46,55 @@ def _tables(length: int, key: Key) -> NDArray[np.int64]:
 def _bijection(index: NDArray[Any], length: int, key: Key) -> NDArray[np.int64]:
     """A Feistel network on the smallest square that holds `length`, walked until it lands inside."""
     side = math.isqrt(length - 1) + 1
-    keys = [fold(key, round_) for round_ in range(ROUNDS)]
-    moved = _feistel(index.astype(np.uint64), side, keys)
+    keys = fold(key, np.arange(ROUNDS)[:, None])
+    shared = isinstance(key, int)
+    tabled = _tabled(side, keys) if shared and len(index) >= 2 * side else None
+    moved = index.astype(np.int64, copy=False)
+    moved = tabled(moved) if tabled else _feistel(moved, side, keys)
     outside = np.flatnonzero(moved >= length)
     while len(outside):
-        moved[outside] = _feistel(moved[outside], side, [k if isinstance(k, int) else k[outside] for k in keys])
-        outside = outside[moved[outside] >= length]
-    return moved.view(np.int64)
+        again = moved.take(outside)
+        moved[outside] = again = (
+            tabled(again) if tabled else _feistel(again, side, keys if shared else keys[:, outside])
+        )
+        outside = outside[again >= length]
+    return moved
 
 
-def _feistel(index: Words, length: int, keys: list[Key]) -> Words:
-    side, half = np.uint64(length), np.uint64(32)
-    first, second = map(np.uint64, MULTIPLIERS)
+def _feistel(index: NDArray[np.int64], side: int, keys: Words) -> NDArray[np.int64]:
     left = index // side
     right = index - left * side
     for key in keys:
-        mixed = right + key
-        mixed *= first
-        mixed ^= mixed >> half
-        mixed *= second
-        mixed >>= half
-        mixed *= side
-        mixed >>= half
-        mixed += left
-        # Unsigned subtraction wraps, so the minimum is the remainder, without a division.
-        left, right = right, np.minimum(mixed, mixed - side, out=mixed)
+        left += _round(right, side, key)
+        unsigned = left.view(np.uint64)  # subtraction wraps, so the minimum is the remainder, without a division
+        np.minimum(unsigned, unsigned - np.uint64(side), out=unsigned)
+        left, right = right, left
     return left * side + right
+
+
+def _tabled(side: int, keys: Words) -> Callable[[NDArray[np.int64]], NDArray[np.int64]]:
+    """The same network from tables, which repeat so that no half need be reduced until the end."""
+    halves = np.arange(side)
+    tables = np.vstack([_round(halves, side, keys), halves * side, halves])
+    *rounds, high, low = np.hstack([tables] * (ROUNDS // 2 + 1))
+
+    def network(index: NDArray[np.int64]) -> NDArray[np.int64]:
+        left = index // side
+        right = index - left * side
+        for table in rounds:
+            left += table.take(right)
+            left, right = right, left
+        return high.take(left) + low.take(right)
+
+    return network
+
+
+def _round(half: NDArray[np.int64], side: int, key: Key) -> NDArray[np.int64]:
+    """A keyed hash of `half`, below `side`."""
+    mixed = (half.view(np.uint64) + key) * FIRST
+    mixed ^= mixed >> HALF
+    mixed *= SECOND
+    mixed >>= HALF
+    mixed *= np.uint64(side)
+    mixed >>= HALF
+    return mixed.view(np.int64)

@@ -1,7 +1,6 @@
 """A schedule that shares positions among sources in fixed proportions."""
 
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
 from typing import TypeAlias
 
 import numpy as np
@@ -27,6 +26,8 @@ class Quota:
         self.sources = range(first, first + len(weights))
         if len(weights) == 1:
             return
+        from fractions import Fraction  # with decimal, it is slow to import
+
         middle = len(weights) // 2
         halves = [(weights[middle:], first + middle), (weights[:middle], first)]
         light, heavy = sorted(halves, key=lambda half: sum(half[0]))

@@ -27,8 +27,9 @@ SCAN_ROWS = 16384
 
 @dataclass_transform(frozen_default=True)
 def node(kind: type[T]) -> type[T]:
-    """Makes a class a frozen value that is compared by identity."""
-    return dataclass(frozen=True, eq=False, repr=False)(kind)
+    """Makes a class a value that is compared by identity. mypy keeps it frozen, which costs no time at import."""
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or dataclass() works out a signature
+    return dataclass(eq=False, repr=False)(kind)
 
 
 class NoLength(NamedTuple):

@@ -10,6 +10,7 @@ from batchloom.order.hashing import fresh_seed
 from batchloom.plan.graph import bind, derived_seeds, for_pass
 from batchloom.plan.node import Node
 from batchloom.runtime import state
+from batchloom.runtime.meter import Meter
 from batchloom.runtime.passes import ALONE, INLINE, Pass
 from batchloom.runtime.placement import Placement
 from batchloom.runtime.ranks import Ranks
@@ -27,6 +28,8 @@ class Epochs:
         self.plan, self.given_seed, self.placement, self.find_ranks = plan, seed, placement, find_ranks
         self.failures: list[Failure] = []
         """The samples that the latest pass has skipped."""
+        self.meter = Meter()
+        """Where the time of the latest pass went."""
         self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
         seed = fresh_seed() if seed is None else seed
         self._reset(seed, derived_seeds(plan, seed), Place())
@@ -53,10 +56,10 @@ class Epochs:
 
     def _only_looked(self) -> bool:
         last = self.unfinished
-        return last is not None and last.steps <= 1 and last.ranks.world > 1
+        return last is not None and last.steps == 1 and last.ranks.world > 1
 
     def _next_start(self) -> Place:
-        if self.unfinished is None or (self._only_looked() and not self.after_a_look):
+        if self.unfinished is None or not self.unfinished.steps or (self._only_looked() and not self.after_a_look):
             return self.start
         return Place(self.start.epoch + 1)
 
@@ -69,7 +72,7 @@ class Epochs:
         start, after_a_look = self._next_start(), self._only_looked()
         this = self._pass(start)
         self.start, self.unfinished, self.after_a_look = start, this, after_a_look
-        self.failures = this.runner.failures
+        self.failures, self.meter = this.runner.failures, this.runner.meter
         yield from this
         if self.unfinished is this:
             self._move_to(Place(start.epoch + 1))

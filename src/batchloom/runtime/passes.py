@@ -5,8 +5,6 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from batchloom.blocks.block import Block
 from batchloom.blocks.scope import Scope
 from batchloom.columns.failure import Failure
@@ -70,7 +68,6 @@ class Pass:
         chunks = deal(self.plan, Walk(runner, epoch), cursor, self.ranks)
         try:
             for chunk, rows in runner.each(None, chunks, self.plan.span, range(step + rank, 1 << 62, world)):
-                before = self.chunk
                 self.chunk, self.earlier, self.taken = chunk, self.steps, 0
                 for self.taken, row in enumerate(rows, 1):
                     if type(row) is Failure:
@@ -78,7 +75,7 @@ class Pass:
                         if not row.skipped:
                             raise row.to_raise()
                         if world > 1:
-                            row = self._stand_in(row, before, chunk)
+                            row = self._stand_in(row)
                         self.taken += 1
                         if world == 1:
                             continue
@@ -86,17 +83,23 @@ class Pass:
         finally:
             runner.close()
 
-    def _stand_in(self, hole: Failure, *chunks: Chunk | None) -> Any:
+    def _stand_in(self, hole: Failure) -> Any:
         """A batch with no valid row, for a rank all of whose samples in a step were skipped."""
-        if self.ranks.last_batch == "pad":
-            blocks: list[Block] = [chunk.block for chunk in chunks if chunk is not None]
-            for block in blocks:
-                for row in range(len(block)):
-                    if type(batch := next(filler(block.take(np.array([row]))).rows(Scope()))) is not Failure:
-                        return batch
+        if self.ranks.last_batch == "pad" and self._filler is not None:
+            return next(self._filler.rows(Scope()))
         error = hole.to_raise()
         error.add_note(
             "skip_errors() left nothing of this rank's step, and the ranks must stay in step. "
             "Use larger batches with last_batch='pad', or filter such samples out."
         )
         raise error
+
+    @cached_property
+    def _filler(self) -> Block | None:
+        """The first batch of the epoch that has a sample, with every row marked invalid."""
+        for chunk in self.plan.chunks(Walk(self.runner.for_a_look(), self.start.epoch), None):
+            for row in range(len(chunk.block)):
+                block = filler(chunk.block.take(slice(row, row + 1)))
+                if type(next(block.rows(Scope()))) is not Failure:
+                    return block
+        return None

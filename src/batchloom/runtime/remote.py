@@ -14,7 +14,8 @@ from batchloom.runtime.tasks import Outcome, perform
 
 
 class RemotePass:
-    def __init__(self, stages: Any, buffers: Iterable[Any]) -> None:
+    def __init__(self, stages: Any, buffers: Sequence[Any]) -> None:
+        self.shared_bytes = sum(memoryview(buffer).nbytes for buffer in buffers)
         self.error: Exception | None = None
         try:
             self.stages, generators = unpack_stages(stages, buffers)

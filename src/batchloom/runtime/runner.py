@@ -17,6 +17,7 @@ from batchloom.plan.chunks import Chunk
 from batchloom.plan.graph import nodes
 from batchloom.plan.node import Job, Node
 from batchloom.plan.traps import check_same_on_every_rank
+from batchloom.runtime.meter import Meter
 from batchloom.runtime.placement import Placement, executor
 from batchloom.runtime.tasks import Outcome, Session, Task, Ticket
 
@@ -62,6 +63,7 @@ class TaskRunner:
         self.needs_seeds = False
         """Whether ranks share the plan, and the loader has no seed to give its stages."""
         self.closed = False
+        self.meter = Meter()
         self._session: Session | None = None
         self._looks: list[TaskRunner] = []
 
@@ -167,7 +169,7 @@ class TaskRunner:
         start, report, timeout = monotonic(), self.placement.stall_after, self.placement.timeout
         while (outcome := ticket.wait(max(0, start + min(report, timeout or report) - monotonic()))) is None:
             waited = monotonic() - start
-            stall = f"waited {waited:.1f} s for a worker that is in {ticket.whereabouts()}"
+            stall = f"waited {waited:.1f} s for a worker, in {ticket.whereabouts()}"
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"{stall}, which is more than timeout={timeout}")
             if waited >= report:

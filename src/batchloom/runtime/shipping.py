@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import io
+import marshal
 import mmap
 import pickle
 import random
@@ -11,7 +12,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -56,6 +57,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is np.ndarray:
             return NotImplemented
+        if kind is CodeType:  # cloudpickle leaves out the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         if id(value) in self.numbers:
             return _resident, (self.numbers[id(value)],)
         if is_tensor_type(kind) and kind.__name__ == "Tensor" and value.is_cpu and not value.requires_grad:

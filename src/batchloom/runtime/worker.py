@@ -15,6 +15,9 @@ from batchloom.runtime import shared_memory
 from batchloom.runtime.channel import BULK, Channel
 from batchloom.runtime.remote import RemotePass
 
+COLLECT_BYTES = 1 << 23
+"""Users' objects may hold shared arrays in cycles. From this size on, freeing them is worth a collection."""
+
 
 def main(handle: int, mapping: int) -> None:
     _die_with_parent()
@@ -32,9 +35,9 @@ def main(handle: int, mapping: int) -> None:
 def _serve(channel: Channel, passes: dict[int, RemotePass], ended: set[int], header: Any, buffers: list[Any]) -> None:
     kind, session, *details = header
     if kind == "end":
-        passes.pop(session, None)
         ended.discard(session)
-        gc.collect()  # the user's objects may hold the shared copy of their arrays in cycles
+        if session in passes and passes.pop(session).shared_bytes > COLLECT_BYTES:
+            gc.collect()
     elif kind == "stages":
         sys.path[:], folder = details[:2]
         with contextlib.suppress(OSError):

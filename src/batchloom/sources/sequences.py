@@ -47,7 +47,15 @@ class Fetch(PerSample):
                 return column if column.failures() else Objects(list(failed))
             if isinstance(samples, list | tuple) and len(samples) == len(numbers):
                 return Objects(samples)
-        return Objects(list(self.call(data.__getitem__, numbers, block, scope)))
+        samples, trail = [], scope.trail
+        trail[0] = self.tag
+        for number in numbers:  # `call` without its generator, which would cost as much as a quick dataset
+            trail[1] = number
+            try:
+                samples.append(data[number])
+            except Exception as error:
+                samples.append(block.origins.failure(len(samples), error, self.name))
+        return Objects(samples)
 
 
 class Given:

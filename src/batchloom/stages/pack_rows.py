@@ -7,6 +7,7 @@ import numpy as np
 
 from batchloom.blocks.grouped import Grouped, GroupStage
 from batchloom.blocks.scope import Scope
+from batchloom.columns import memory
 from batchloom.columns.collation import check_pad_values, field_pads
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct, slices
 from batchloom.columns.forms import NUMPY, PYTHON, Array, Form
@@ -69,8 +70,8 @@ class PackRows(GroupStage):
         return Struct(Layout(dict, (*layout.keys, *ADDED)), fields, len(block))
 
     def _rows(self, count: int, fill: Array, values: Array, starts: Array, counts: Array, places: Array) -> Array:
-        rows = np.full((count, self.length, *values.shape[1:]), fill, values.dtype)
-        return RunCopier(values, starts, counts, places).into(rows, 0, len(counts))
+        rows = memory.empty((count, self.length, *values.shape[1:]), values.dtype)
+        return RunCopier(values, starts, counts, places, fill).into(rows, 0, len(counts))
 
 
 def _one_dtype(field: Column) -> bool:

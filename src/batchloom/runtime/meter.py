@@ -1,0 +1,5 @@
+"""Where the time of a pass goes."""
+
+
+class Meter:
+    pass
