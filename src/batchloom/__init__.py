@@ -10,6 +10,7 @@ from batchloom.dataiter import DataBatch, DataIter
 from batchloom.dataset import ArrayDataset, Dataset
 from batchloom.loader import DataLoader
 from batchloom.order.samplers import BatchSampler, RandomSampler, SequentialSampler
+from batchloom.runtime.meter import Stats
 from batchloom.runtime.runner import StallWarning
 from batchloom.runtime.spec import Spec
 
@@ -47,6 +48,7 @@ __all__ = [
     "SequentialSampler",
     "Spec",
     "StallWarning",
+    "Stats",
     "collate",
     "pad_sequence",
     "read",

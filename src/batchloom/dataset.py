@@ -14,7 +14,7 @@ from batchloom.columns.pad import normalised
 from batchloom.columns.tables import from_tree
 from batchloom.order.arguments import choice, whole
 from batchloom.order.hashing import checked_seed
-from batchloom.plan import traps
+from batchloom.plan import describe, traps
 from batchloom.plan.batch import batched
 from batchloom.plan.bucket import bucketed
 from batchloom.plan.cache import Cache
@@ -290,6 +290,16 @@ class Dataset:
     def as_numpy_iterator(self) -> Iterator[Any]:
         """The elements, with tensors as NumPy arrays."""
         return builtins.map(partial(tree_map, _as_numpy), self)
+
+    def explain(self) -> str:
+        """A table of the stages: what each gives, and how and where it runs."""
+        return describe.explained(plan_of(self))
+
+    def __repr__(self) -> str:
+        view: View | None = vars(self).get(VIEW)
+        if view is None:
+            return f"<{type(self).__name__}>"
+        return f"<{type(self).__name__}: {describe.summary(view.plan)}; {describe.count(view.plan)}>"
 
     @cached_property
     def element_spec(self) -> Any:

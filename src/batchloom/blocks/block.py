@@ -128,7 +128,7 @@ class RowStage(Stage):
         return Objects(list(self.rows(block, scope)))
 
     def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
-        return self.compute(block, scope).samples()
+        return scope.timed(self, block).samples()
 
     def leaves_alone(self, field: Hashable) -> bool:
         """Whether this field of the output is that of the input."""
@@ -155,7 +155,7 @@ class Mapped(Block):
         return Mapped(self.stage, self.child.take(rows), None if self.keys is None else pick(self.keys, rows))
 
     def compute(self, scope: Scope) -> Column:
-        return self.stage.compute(self, scope)
+        return scope.timed(self.stage, self)
 
     def rows(self, scope: Scope) -> Iterator[Any]:
         return self.stage.rows(self, scope)

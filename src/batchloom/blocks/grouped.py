@@ -23,7 +23,7 @@ class GroupStage(Stage):
         return Objects(list(self.rows(block, scope)))
 
     def rows(self, block: Grouped, scope: Scope) -> Iterator[Any]:
-        return self.compute(block, scope).samples()
+        return scope.timed(self, block).samples()
 
 
 class Grouped(Block):
@@ -62,7 +62,7 @@ class Grouped(Block):
         return Grouped(self.stage, child, bounds, None if self.slots is None else pick(self.slots, rows), self.filler)
 
     def compute(self, scope: Scope) -> Column:
-        return self.stage.compute(self, scope)
+        return scope.timed(self.stage, self)
 
     def rows(self, scope: Scope) -> Iterator[Any]:
         return self.stage.rows(self, scope)

@@ -1,8 +1,12 @@
 """What a running piece of work leaves behind besides its rows."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, MutableSequence
+from time import perf_counter
+from typing import Any
 
+from batchloom.columns.column import Column
 from batchloom.columns.failure import Failure
 
 _names: dict[int, str] = {}
@@ -21,12 +25,13 @@ def read_trail(trail: MutableSequence[int]) -> str:
 
 
 class Scope:
-    __slots__ = ("held", "skip", "trail")
+    __slots__ = ("charged", "held", "seconds", "skip", "trail")
 
     def __init__(
         self,
         skip: Callable[[Failure, int | None], object] = lambda failure, limit: None,
         trail: MutableSequence[int] | None = None,
+        seconds: defaultdict[str, float] | None = None,
     ) -> None:
         self.skip = skip
         """Told of each skipped sample, and of how many its stage allows."""
@@ -34,3 +39,16 @@ class Scope:
         """The tag of the running stage and its sample: where to look if the worker dies or stalls."""
         self.held = 0
         """Bytes of input that a stage held at once. They bound the size of later tasks."""
+        self.seconds = defaultdict(float) if seconds is None else seconds
+        self.charged = 0.0
+
+    def charge(self, stage: str, seconds: float) -> None:
+        self.seconds[stage] += seconds
+        self.charged += seconds
+
+    def timed(self, stage: Any, block: Any) -> Column:
+        """`stage.compute`, charged with the time that the stages before it have not been."""
+        start = perf_counter() - self.charged
+        column = stage.compute(block, self)
+        self.charge(stage.name, perf_counter() - self.charged - start)
+        return column

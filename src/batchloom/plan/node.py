@@ -67,6 +67,9 @@ class Runner(Protocol):
     def skip(self, failure: Failure, limit: int | None) -> None:
         """Record a skipped sample."""
 
+    def charge(self, stage: str, seconds: float) -> None:
+        """Record time spent in user code that is not a stage."""
+
     def opened(self, plan: Node) -> None:
         """Check a plan that has joined the pass on its way, as the rest were checked at its start."""
 

@@ -64,6 +64,9 @@ class Pass:
         )
 
     def __iter__(self) -> Iterator[Any]:
+        return self.runner.meter.timed(self.untimed())
+
+    def untimed(self) -> Iterator[Any]:
         (epoch, step, _, cursor), (rank, world, *_), runner = self.start, self.ranks, self.runner
         chunks = deal(self.plan, Walk(runner, epoch), cursor, self.ranks)
         try:

@@ -63,7 +63,8 @@ class TaskRunner:
         self.needs_seeds = False
         """Whether ranks share the plan, and the loader has no seed to give its stages."""
         self.closed = False
-        self.meter = Meter()
+        workers = placement.executor
+        self.meter = Meter(plan, workers.workers, workers.shares_interpreter) if workers else Meter(plan)
         self._session: Session | None = None
         self._looks: list[TaskRunner] = []
 
@@ -77,6 +78,9 @@ class TaskRunner:
             error = failure.to_raise()
             error.add_note(f"skip_errors(limit={limit}) has already skipped that many samples in this epoch.")
             raise error
+
+    def charge(self, stage: str, seconds: float) -> None:
+        self.meter.stages[stage] += seconds
 
     def opened(self, plan: Node) -> None:
         if self.needs_seeds:
@@ -123,7 +127,7 @@ class TaskRunner:
                     waiting.append((piece, effort, self._open().submit(task)))
                     yield from self._drain(waiting, depth - 1, sizer, job)
                 else:
-                    scope = Scope(self.skip)
+                    scope = Scope(self.skip, None, self.meter.stages)
                     if job is not None:
                         value, size = job(block, scope), 0
                     elif count > 1:
@@ -175,4 +179,8 @@ class TaskRunner:
             if waited >= report:
                 warnings.warn(f"{stall}. Pass timeout= to make this an error.", StallWarning, stacklevel=2)
                 report *= 4
+        self.meter.idle += monotonic() - start
+        self.meter.away += outcome.seconds
+        for stage, seconds in outcome.stages.items():
+            self.charge(stage, seconds)
         return outcome

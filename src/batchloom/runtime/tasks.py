@@ -1,7 +1,7 @@
 """A task, its outcome, and the interface of whatever runs one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, MutableSequence, Sequence
+from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -33,6 +33,8 @@ class Outcome(NamedTuple):
     skipped: list[tuple[Failure, int | None]]
     size: int
     seconds: float
+    stages: Mapping[str, float] = {}
+    """The seconds by stage."""
 
 
 def perform(task: Task, trail: MutableSequence[int], reseed: Callable[[int], None] | None = None) -> Outcome:
@@ -57,7 +59,7 @@ def perform(task: Task, trail: MutableSequence[int], reseed: Callable[[int], Non
     except Exception as caught:
         error = caught
     trail[0] = 0
-    return Outcome(value, error, skipped, max(size, scope.held), perf_counter() - start)
+    return Outcome(value, error, skipped, max(size, scope.held), perf_counter() - start, dict(scope.seconds))
 
 
 class Ticket(ABC):
@@ -82,6 +84,8 @@ class Session(ABC):
 
 
 class Executor(ABC):
+    shares_interpreter = False
+
     def __init__(self, workers: int) -> None:
         self.workers = workers
 

@@ -11,6 +11,8 @@ from batchloom.runtime.tasks import Executor, Outcome, Session, Task, Ticket, pe
 class Threads(Executor):
     """Threads cost little to start, so each pass has its own and none outlives it."""
 
+    shares_interpreter = True
+
     def open(self, stages: Sequence[Stage]) -> Session:
         return _Session(ThreadPoolExecutor(self.workers, "batchloom"))
 

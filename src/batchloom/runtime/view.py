@@ -39,7 +39,7 @@ class View:
     def __iter__(self) -> Iterator[Any]:
         this = Pass(self._checked(), Place(self.passes))
         self.passes += 1
-        yield from this
+        yield from this.untimed()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"plan": self.plan, "passes": self.passes, "seed": self.seed}

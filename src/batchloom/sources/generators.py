@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice, tee
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -91,11 +92,12 @@ class Generated(Node):
         items = self.source.open(walk, start)
         while True:
             samples: list[Any] = []
-            failure = None
+            failure, began = None, perf_counter()
             try:
                 samples.extend(islice(items, walk.size))
             except Exception as error:
                 failure = Origins(np.array([start + len(samples)])).failure(0, error, self.source.name)
+            walk.runner.charge(self.source.name, perf_counter() - began)
             if samples:
                 yield Chunk(Ready(Objects(samples), Origins(np.arange(start, start + len(samples)))), int, start)
             if failure is not None:  # it ends the generator, so it cannot be skipped

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,10 @@ class Collate(GroupStage):
         if self.fn is None:
             return collation.batch(column, origins.name, self.pad, self.round_up)
         scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[0])
-        return self.fn(list(column.samples()))
+        samples, start = list(column.samples()), perf_counter()
+        batch = self.fn(samples)
+        scope.charge(self.name, perf_counter() - start)
+        return batch
 
 
 def _filled(count: int, slots: int) -> Array:

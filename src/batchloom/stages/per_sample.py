@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 from batchloom.blocks.block import Block, Effort, Mapped, RowStage
@@ -10,6 +11,9 @@ from batchloom.columns.column import Column, Objects, Struct, struct
 from batchloom.columns.failure import Failure
 from batchloom.columns.forms import Array
 from batchloom.stages.calls import Function, different_fields, merging, on_field, unpacking
+
+QUICK, STRIDE = 1e-5, 32
+"""The time of a call this quick stands for that of so many, so that the clock costs next to nothing."""
 
 
 class PerSample(RowStage):
@@ -51,7 +55,7 @@ class PerSample(RowStage):
     def call(
         self, fn: Function, samples: Iterable[Any], block: Block, scope: Scope, keys: Array | None = None
     ) -> Iterator[Any]:
-        origins, trail, tag = block.origins, scope.trail, self.tag
+        origins, trail, tag, timed = block.origins, scope.trail, self.tag, 0
         if keys is not None:
             from batchloom.order.generators import generator, seed_words  # numpy.random is slow to import
 
@@ -60,8 +64,13 @@ class PerSample(RowStage):
             if type(sample) is not Failure:
                 trail[0] = tag
                 trail[1] = number
+                start = perf_counter() if row >= timed else 0
                 try:
                     sample = fn(sample) if keys is None else fn(sample, generator(words[row]))
                 except Exception as error:
                     sample = origins.failure(row, error, self.name)
+                if start:
+                    seconds = perf_counter() - start
+                    timed = min(row + (STRIDE if seconds < QUICK else 1), len(origins.numbers))
+                    scope.charge(self.name, seconds * (timed - row))
             yield sample
