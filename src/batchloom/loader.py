@@ -10,6 +10,7 @@ from batchloom.order.hashing import checked_seed
 from batchloom.order.samplers import told_epoch
 from batchloom.runtime import lookup
 from batchloom.runtime.epochs import Epochs
+from batchloom.runtime.meter import Stats
 from batchloom.runtime.placement import placed
 from batchloom.runtime.sharding import Sharding
 from batchloom.sources.shorthand import loader_plan
@@ -98,6 +99,10 @@ class DataLoader:
     def failures(self) -> list[Failure]:
         """The samples that `skip_errors` has left out of the latest pass."""
         return list(self._epochs.failures)
+
+    def stats(self) -> Stats:
+        """Where the time of the latest pass went, and the change most likely to help. Print it."""
+        return self._epochs.meter.stats()
 
     def close(self) -> None:
         """Stop the workers. A later pass starts new ones."""

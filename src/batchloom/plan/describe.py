@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 
 from batchloom.blocks.block import Effort
+from batchloom.plan.batch import Batch
+from batchloom.plan.bucket import Bucket
+from batchloom.plan.map import Map
 from batchloom.plan.node import Node, NoLength, Seeded
 
 HOW = {
@@ -20,16 +23,16 @@ class Text(str):
 
 
 def label(each: Node) -> str:
+    """The operation with its first numbers, its seed and the user's function."""
+    names = [stage.name for stage in each.stages()]
     users = [stage.name for stage in each.stages() if stage.effort > Effort.GATHER]
-    if each.kind in ("map", "random_map"):
-        return each.stages()[0].name
-    name = each.stages()[0].name if each.kind == "batch" and not users else each.kind
-    numbers = [str(option) for option in each.options() if type(option) is int and abs(option) < 1 << 31]
-    details = [*numbers[:2], *users] if each.parents and each.kind not in ("select", "split") else users
+    if not isinstance(each, Batch | Bucket) and (users or isinstance(each, Map)):
+        return (users or names)[0]
+    numbers = [str(option) for option in each.options() if type(option) is int]
+    details = [*numbers[:2], *users] if each.parents and each.kind not in ("select", "split") else []
     if isinstance(each, Seeded) and each.seed is not None:
         details.append(f"seed={each.seed}")
-    if name in users:
-        return name
+    name = names[0] if isinstance(each, Batch) and not users else each.kind
     return f"{name}({', '.join(details)})" if details else name
 
 
