@@ -1,0 +1,55 @@
+"""From a path on the command line to a dataset."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import batchloom as bl
+from batchloom.sources.folders import IMAGE_SUFFIXES, image_files
+
+GLANCE = 2000
+"""How many names decide whether a folder holds images."""
+
+
+class Data(NamedTuple):
+    path: str
+    dataset: bl.Dataset
+    code: str
+    """The Python that opens it."""
+    images: bool = False
+    classes: dict[str, int] | None = None
+
+
+def opened(path: str, format: str | None, encoding: str | None) -> Data:
+    if format == "images" or (format is None and _holds_images(path)):
+        return _images(path)
+    options: dict[str, Any] = {name: value for name, value in (("format", format), ("encoding", encoding)) if value}
+    arguments = ", ".join([repr(path), *(f"{name}={value!r}" for name, value in options.items())])
+    return Data(path, bl.read(path, **options), f"bl.read({arguments})")
+
+
+def is_image_name(name: Any) -> bool:
+    """Of a file, or of a field of an archive."""
+    return f".{name}".lower().endswith(tuple(IMAGE_SUFFIXES))
+
+
+def _holds_images(path: str) -> bool:
+    names = (name for _, _, files in os.walk(path, followlinks=True) for name in files if not name.startswith("."))
+    verdicts = list(map(is_image_name, islice(names, GLANCE))) or [os.path.isfile(path) and is_image_name(path)]
+    return 2 * sum(verdicts) >= len(verdicts)
+
+
+def _images(path: str) -> Data:
+    if os.path.isdir(path) and not any(map(is_image_name, os.listdir(path))):
+        folder = bl.ImageFolderDataset(path)
+        counts = Counter(map(int, folder.labels))
+        classes = {name: counts[label] for label, name in enumerate(folder.synsets)}
+        named = folder.map(lambda image, label: {"image": image, "label": folder.synsets[label]})
+        return Data(path, named, f"bl.ImageFolderDataset({path!r})", True, classes)
+    files: Sequence[str] = [path] if os.path.isfile(path) else image_files(path)
+    if not files:
+        raise ValueError(f"{path} holds no images")
+    dataset = bl.Dataset.from_tensor_slices({"image": list(files)}).map_images(field="image")
+    return Data(path, dataset, "bl.ArrayDataset(paths).map_images()", True)
