@@ -16,18 +16,23 @@ START, END = "<!-- results -->", "<!-- /results -->"
 COLOURS = {True: "#2b7bba", False: "#d1603d"}
 
 
-def publish(results, page):
+def replace_section(page, parts):
+    """Puts the hardware and `parts` between the page's markers."""
     before, opened, rest = page.read_text(encoding="utf-8").partition(START)
     _, closed, after = rest.partition(END)
     if not (opened and closed):
         raise ValueError(f"{page} needs the markers {START} and {END}")
-    parts = [f"Measured on {_hardware()}.", report(results)]
+    page.write_text("\n\n".join([before + START, f"Measured on {_hardware()}.", *parts, END + after]), encoding="utf-8")
+
+
+def publish(results, page):
+    parts = [report(results)]
     compared = [c for case, records in results if isinstance(case, Workload) for c in comparisons(case, records)]
     if bars := [c for c in compared if c.met is not None]:
         chart = page.with_suffix(".svg")
         _draw(bars, chart)
-        parts.insert(1, f"![batchloom's rate as a multiple of the fastest other side's]({chart.name})")
-    page.write_text("\n\n".join([before + START, *parts, END + after]), encoding="utf-8")
+        parts.insert(0, f"![batchloom's rate as a multiple of the fastest other side's]({chart.name})")
+    replace_section(page, parts)
 
 
 def _hardware():

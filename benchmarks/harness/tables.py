@@ -19,7 +19,7 @@ def report(results):
         ("Workloads", "Workload|Size|Job", _summary_rows, raced),
     ]
     return "\n\n".join(
-        f"### {title}\n\n{_table(header.split('|'), [row for result in chosen for row in rows(*result)])}"
+        f"### {title}\n\n{table(header.split('|'), [row for result in chosen for row in rows(*result)])}"
         for title, header, rows, chosen in sections
         if chosen
     )
@@ -95,7 +95,7 @@ def _rate(value):
     return f"{_number(value / scale)}{prefix}/s"
 
 
-def _table(header, rows):
+def table(header, rows):
     cells = [[str(cell) for cell in row] for row in [header, *rows]]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
