@@ -25,13 +25,14 @@ def read_trail(trail: MutableSequence[int]) -> str:
 
 
 class Scope:
-    __slots__ = ("charged", "held", "seconds", "skip", "trail")
+    __slots__ = ("charged", "held", "seconds", "skip", "threads", "trail")
 
     def __init__(
         self,
         skip: Callable[[Failure, int | None], object] = lambda failure, limit: None,
         trail: MutableSequence[int] | None = None,
         seconds: defaultdict[str, float] | None = None,
+        threads: int = 1,
     ) -> None:
         self.skip = skip
         """Told of each skipped sample, and of how many its stage allows."""
@@ -41,6 +42,8 @@ class Scope:
         """Bytes of input that a stage held at once. They bound the size of later tasks."""
         self.seconds = defaultdict(float) if seconds is None else seconds
         self.charged = 0.0
+        self.threads = threads
+        """How many threads a stage may start. More than one only where no workers share the cores."""
 
     def charge(self, stage: str, seconds: float) -> None:
         self.seconds[stage] += seconds

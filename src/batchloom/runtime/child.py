@@ -21,6 +21,8 @@ PROGRAM = (
     "import json, sys; sys.path[:], handles = json.loads(sys.argv[1]); "
     "from batchloom.runtime.worker import main; main(*handles)"
 )
+NUMBER = "BATCHLOOM_WORKER"
+"""The variable that tells a worker its number. A replacement takes that of the worker it replaces."""
 THREAD_POOLS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -38,7 +40,8 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": s
 
 
 class Child:
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
+        self.number = number
         ours, theirs = multiprocessing.Pipe()
         with theirs, contextlib.ExitStack() as cleanup:
             memory, mapping = None, -1
@@ -51,7 +54,7 @@ class Child:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", PROGRAM, json.dumps([search_path(), [theirs.fileno(), mapping]])],
                 stdin=subprocess.PIPE,
-                env={**ALLOCATOR, **os.environ, **dict.fromkeys(THREAD_POOLS, "1")},
+                env={**ALLOCATOR, **os.environ, **dict.fromkeys(THREAD_POOLS, "1"), NUMBER: str(number)},
                 **_inheriting([handle for handle in (theirs.fileno(), mapping) if handle >= 0]),
             )
         self.channel = Channel(ours, memory, half=0)

@@ -25,8 +25,8 @@ ABANDONED_SECONDS = 1.0
 
 
 class _Worker(Child):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
         self.tickets: deque[_Ticket] = deque()
         """In the order in which it will answer them."""
         self.sessions: set[int] = set()
@@ -82,7 +82,9 @@ class Processes(Executor):
                         worker.channel.send(("end", number))
 
     def fill(self) -> None:
-        self.running.extend(_Worker() for _ in range(self.workers - len(self.running)))
+        if len(self.running) < self.workers:
+            taken = {worker.number for worker in self.running}
+            self.running.extend(_Worker(number) for number in range(self.workers) if number not in taken)
 
     def dispatch(self, ticket: "_Ticket") -> None:
         self.fill()

@@ -98,7 +98,8 @@ class TaskRunner:
     ) -> Iterator[tuple[Chunk, Any]]:
         """With no job, the results are iterables of rows. `numbers` are their places in the epoch."""
         workers, prefetch = self.placement.executor, self.placement.prefetch
-        depth = 2 * (available_cores() if workers is None else workers.workers)
+        cores = available_cores()
+        depth = 2 * cores if workers is None else workers.depth
         limit = None
         if prefetch is not None and job is None:
             depth, limit = min(depth, prefetch), max(1, prefetch // depth)
@@ -127,7 +128,7 @@ class TaskRunner:
                     waiting.append((piece, effort, self._open().submit(task)))
                     yield from self._drain(waiting, depth - 1, sizer, job)
                 else:
-                    scope = Scope(self.skip, None, self.meter.stages)
+                    scope = Scope(self.skip, None, self.meter.stages, cores)
                     if job is not None:
                         value, size = job(block, scope), 0
                     elif count > 1:

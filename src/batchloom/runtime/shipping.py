@@ -69,14 +69,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is np.memmap and isinstance(value.base, mmap.mmap) and value.mode != "c" and value.filename:
             order = "C" if value.flags.c_contiguous else "F"
             return np.memmap, (value.filename, value.dtype, "c", value.offset, value.shape, order)
-        if isinstance(value, random.Random | Generator | RandomState) or (kind.__module__, kind.__name__) == (
-            "torch._C",
-            "Generator",
-        ):
+        if is_generator(value):
             self.generators.append(value)
         elif isinstance(value, type | FunctionType | ModuleType):
             _by_value_if_need_be(getattr(value, "__module__", None) or value.__name__)
         return super().reducer_override(value)
+
+
+def is_generator(value: Any) -> bool:
+    """Whether it is a random generator of Python, NumPy or torch."""
+    name = type(value).__module__, type(value).__name__
+    return isinstance(value, random.Random | Generator | RandomState) or name == ("torch._C", "Generator")
 
 
 def loads(data: Any, buffers: Iterable[Any] = (), stages: Sequence[Stage] = ()) -> Any:

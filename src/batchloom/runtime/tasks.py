@@ -87,7 +87,8 @@ class Executor(ABC):
     shares_interpreter = False
 
     def __init__(self, workers: int) -> None:
-        self.workers = workers
+        self.workers, self.depth = workers, 2 * workers
+        """How many there are, and how many tasks are under way at once."""
 
     @abstractmethod
     def open(self, stages: Sequence[Stage]) -> Session:
