@@ -23,7 +23,7 @@ class Kernel:
     def for_rows(self, count: int) -> Callable[..., Any]:
         """The function to call for a job of `count` rows."""
         Kernel.rows_seen += count
-        return _compiled(self.function) if Kernel.rows_seen > COMPILE_AFTER else self.function
+        return jit(self.function) if Kernel.rows_seen > COMPILE_AFTER else self.function
 
 
 def copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
@@ -55,7 +55,7 @@ def _giving(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     try:
         return _numba().njit(function, nogil=True, cache=True)
     except RuntimeError:  # no writable folder for the cache
