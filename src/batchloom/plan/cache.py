@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from batchloom.blocks.block import Block, Mapped, Ready
 from batchloom.blocks.combined import scattered
 from batchloom.blocks.origins import Origins
+from batchloom.blocks.progress import progress
 from batchloom.blocks.scope import Scope
 from batchloom.columns.column import Column, Dense, Objects, Struct, good_rows
 from batchloom.columns.failure import Failure
-from batchloom.columns.forms import Array
-from batchloom.columns.joining import concatenate
-from batchloom.columns.tables import from_samples
+from batchloom.columns.forms import NUMPY, Array
+from batchloom.columns.joining import all_are, concatenate
+from batchloom.columns.tables import REFERENCED_BYTES, from_samples
 from batchloom.plan.node import Job, Length, Node, Runner, Unary, Walk, node
 from batchloom.plan.positions import Positions
 from batchloom.stages.guard import Guard
@@ -44,6 +46,29 @@ def _kept(column: Column) -> Column:
     if isinstance(column, Objects) and not column.kept:
         return from_samples(column.items)
     return Dense(column.array, column.form, column.index) if isinstance(column, Dense) else column
+
+
+def _settled(column: Column) -> Column:
+    """Large rows, such as images, each in memory of its own: joining then copies none, and no worker's is held."""
+    if isinstance(column, Struct):
+        return Struct(column.layout, list(map(_settled, column.fields)), len(column))
+    if isinstance(column, Objects):
+        lent = (type(item) is np.ndarray and not item.flags.owndata for item in column.items)
+        return Objects([item.copy() if copy else item for item, copy in zip(column.items, lent, strict=True)], True)
+    if isinstance(column, Dense) and column.index is None and column.form == NUMPY:
+        if column.row_bytes() >= REFERENCED_BYTES:
+            return Objects([row.copy() for row in column.array], kept=True)
+    return column
+
+
+def _joined(columns: Sequence[Column]) -> Column:
+    if all_are(columns, Struct) and all(column.layout == columns[0].layout for column in columns):
+        fields = zip(*(column.fields for column in columns), strict=True)
+        return Struct(columns[0].layout, list(map(_joined, fields)), sum(map(len, columns)))
+    if any(isinstance(column, Objects) for column in columns):
+        parts = (column.items if isinstance(column, Objects) else column.samples() for column in columns)
+        return Objects(list(chain.from_iterable(parts)), kept=True)
+    return _kept(concatenate(columns))
 
 
 class Filled(NamedTuple):
@@ -102,23 +127,23 @@ class Cache(Unary):
 
     def _columns(self, runner: Runner, holes: dict[int, Failure]) -> Iterator[Column]:
         self.parent.prepare(runner)
-        start = 0
-        for chunk, (column, failures) in runner.each(
-            COLLECT, self.parent.chunks(Walk(runner, size=64), None), self.span
-        ):
-            for row, failure in failures.items():
-                if not failure.skipped:
-                    error = failure.to_raise()
-                    error.add_note("To leave such samples out of a cache, put skip_errors() before cache().")
-                    raise error
-                holes[start + row] = failure
-            start += len(chunk.block)
-            if len(column):
-                yield column
+        start, length, chunks = 0, self.parent.length(), self.parent.chunks(Walk(runner, size=64), None)
+        with progress("Filling the cache", length if isinstance(length, int) else None) as advance:
+            for chunk, (column, failures) in runner.each(COLLECT, chunks, self.span):
+                for row, failure in failures.items():
+                    if not failure.skipped:
+                        error = failure.to_raise()
+                        error.add_note("To leave such samples out of a cache, put skip_errors() before cache().")
+                        raise error
+                    holes[start + row] = failure
+                start += len(chunk.block)
+                advance(len(chunk.block))
+                if len(column):
+                    yield column
 
     def _fill(self, runner: Runner) -> Filled:
         holes: dict[int, Failure] = {}
-        column = _kept(concatenate(list(self._columns(runner, holes)) or [Objects([])]))
+        column = _joined(list(map(_settled, self._columns(runner, holes))) or [Objects([])])
         return Filled(len(column) + len(holes), partial(_read_column, column), holes, None if holes else column)
 
 

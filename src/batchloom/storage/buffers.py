@@ -10,7 +10,7 @@ from batchloom.blocks.combined import Zipped
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct, slices
-from batchloom.columns.forms import Array, Form, is_array_type, to_numpy
+from batchloom.columns.forms import NUMPY, Array, Form, is_array_type, to_numpy
 from batchloom.columns.layout import Path, field_name, tuple_layout
 from batchloom.columns.tables import uniform
 from batchloom.storage.values import decode, encode, form_from_json, form_to_json, layout_from_json, layout_to_json
@@ -90,8 +90,16 @@ class _Decode(RowStage):
 
 
 class _Reshape(RowStage):
-    def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
-        return (values.reshape(shape.tolist()) for values, shape in block.child.rows(scope))
+    """Gives views of the file, so that a crop of a cached image reads only its own pages."""
+
+    def compute(self, block: Mapped, scope: Scope) -> Column:
+        column = block.child.compute(scope)
+        assert isinstance(column, Struct)
+        flat, shapes = column.fields
+        assert isinstance(flat, Jagged)
+        runs = zip(flat.starts.tolist(), (flat.starts + flat.lengths).tolist(), shapes.samples(), strict=True)
+        views = [flat.values[start:stop].reshape(shape) for start, stop, shape in runs]
+        return Objects(views, kept=True) if flat.form == NUMPY else Objects([flat.form.sample(v.copy()) for v in views])
 
 
 DECODE, RESHAPE = _Decode("cache"), _Reshape("cache")

@@ -1,0 +1,29 @@
+"""ImageFolderDataset: images labelled by the folder that they lie in."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from batchloom.columns.forms import Array
+from batchloom.dataset import Dataset, adopt
+from batchloom.sources.folders import ImageFolder, labelled_files
+from batchloom.vision.files import DecodeFiles
+
+
+class ImageFolderDataset(Dataset):
+    """Pairs of an upright (height, width, 3) uint8 RGB image and its label, from `root/<class>/.../<image>`.
+
+    `classes` fixes the labels, so that a validation folder gets those of training. With `exif=False`,
+    images stay as they are stored.
+    """
+
+    synsets: list[str]
+    """The name of each label."""
+    labels: Array
+    """The label of each sample."""
+    paths: Sequence[str]
+    """The file of each sample."""
+
+    def __init__(self, root: str | os.PathLike[str], classes: Iterable[str] | None = None, exif: bool = True) -> None:
+        self.paths, self.labels, self.synsets = labelled_files(os.path.abspath(os.path.expanduser(root)), classes)
+        self.labels.flags.writeable = False
+        adopt(self, ImageFolder(DecodeFiles(self.paths, exif), self.labels))

@@ -1,0 +1,210 @@
+"""Image files under a folder, in an order that is the same on every system, and the source that labels them."""
+
+import os
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from batchloom.blocks.block import Block, Mapped, Ready, Stage
+from batchloom.blocks.origins import Origins
+from batchloom.blocks.progress import progress
+from batchloom.columns.column import Dense, Struct
+from batchloom.columns.forms import PYTHON, Array
+from batchloom.columns.kernels import offsets_of
+from batchloom.columns.layout import tuple_layout
+from batchloom.plan.node import Length, Node, node
+from batchloom.plan.positions import Positions
+from batchloom.vision.files import DecodeFiles
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
+    *(".jpe", ".jfif", ".jp2", ".j2k", ".apng", ".avif", ".qoi"),
+    *(".heic", ".heif", ".jxl"),  # Pillow needs a plugin for these, and an error is better than a silent gap
+)
+SYSTEM_FOLDERS = frozenset(
+    {"__MACOSX", "__pycache__", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+)
+SPLITS = frozenset({"train", "training", "val", "valid", "validation", "dev", "test", "testing"})
+LAYOUT = "Expected a folder for each class, as in root/cat/1.jpg and root/dog/2.png."
+SEPARATOR = "\0"
+
+
+class Paths(Sequence[str]):
+    """Paths of files, as their folders and one array of their names. Workers share it, and it takes few bytes."""
+
+    def __init__(self, folders: Iterable[tuple[str, list[str]]]) -> None:
+        self.folders: list[str] = []
+        text, counts, ends = bytearray(), [], [np.zeros(1, np.int64)]
+        for folder, names in folders:
+            joined = os.fsencode(SEPARATOR.join([*names, ""]))
+            ends.append(np.flatnonzero(np.frombuffer(joined, np.uint8) == 0) + (len(text) + 1))
+            text += joined
+            self.folders.append(os.path.join(folder, ""))
+            counts.append(len(names))
+        self.text, self.offsets = np.frombuffer(text, np.uint8), np.concatenate(ends)
+        self.firsts = offsets_of(np.array(counts, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        number = range(len(self))[index]
+        if isinstance(number, range):
+            return [self[each] for each in number]
+        name = self.text[self.offsets[number] : self.offsets[number + 1] - 1].tobytes()
+        return self.folders[self.firsts.searchsorted(number, "right") - 1] + os.fsdecode(name)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} paths>"
+
+
+@node
+class ImageFolder(Node):
+    kind = "source"
+    files: DecodeFiles
+    labels: Array
+
+    def length(self) -> Length:
+        return len(self.labels)
+
+    def read(self, positions: Positions) -> Block:
+        numbers = positions.numbers
+        fields = [Dense(numbers, PYTHON), Dense(self.labels, PYTHON, numbers)]
+        return Mapped(self.files, Ready(Struct(tuple_layout(2), fields, len(numbers)), Origins(numbers, self.files)))
+
+    def options(self) -> Sequence[Any]:
+        return (len(self.labels),)
+
+    def stages(self) -> Sequence[Stage]:
+        return (self.files,)
+
+    def content(self) -> Any:
+        paths = self.files.paths
+        assert isinstance(paths, Paths)
+        return paths.text, self.labels, np.fromiter(map(_version, paths), (np.int64, 2), len(paths))
+
+
+def image_files(folder: str | os.PathLike[str]) -> list[str]:
+    """The paths of the images at any depth: in each folder its files by name, and then its folders."""
+    with progress(f"Listing {os.fspath(folder)}") as advance:
+        return [os.path.join(each, name) for each, names in _walk(os.fspath(folder), (), advance) for name in names]
+
+
+def labelled_files(root: str, classes: Iterable[str] | None) -> tuple[Paths, Array, list[str]]:
+    """The images in the folders of `root`, their labels, and the names of the classes."""
+    if not os.path.isdir(root):
+        if os.path.exists(root):
+            raise NotADirectoryError(f"{root!r} is a file. {LAYOUT} Unpack an archive, or open a tar with read().")
+        raise FileNotFoundError(f"there is no folder {root!r}. {LAYOUT}")
+    loose, folders = _scan(root)
+    synsets = folders if classes is None else _checked(classes)
+    numbers = {_composed(name): label for label, name in enumerate(synsets)}
+    numbers.update((name, label) for label, name in enumerate(synsets))
+    labels, counts, above = [], [], (_identity(root),)
+
+    def listed(advance: Callable[[int], None]) -> Iterator[tuple[str, list[str]]]:
+        for name in folders:
+            label = numbers.get(name, numbers.get(_composed(name)))
+            for folder, names in _walk(os.path.join(root, name), above, advance):
+                if label is None:
+                    raise ValueError(
+                        f"the folder {name!r} of {root!r} is not among classes=, which are {_some(synsets)}. "
+                        f"{LAYOUT} Add it to classes=, or move it away."
+                    )
+                labels.append(label)
+                counts.append(len(names))
+                yield folder, names
+
+    with progress(f"Listing {root}") as advance:
+        paths = Paths(listed(advance))
+    if not paths:
+        fix = " For images with no labels, use ArrayDataset(paths).map_images()." if loose else ""
+        found = f"no images in its folders ({_some(folders)})" if folders else "no class folders"
+        raise FileNotFoundError(f"{root!r} has {found}. {LAYOUT}{fix}")
+    if classes is None and {name.lower() for name in folders} <= SPLITS:
+        if not {os.path.join(root, name, "") for name in folders} & set(paths.folders):
+            raise ValueError(
+                f"the folders of {root!r} are splits, not classes. {LAYOUT} "
+                f"Open {os.path.join(root, folders[0])!r}, or pass classes={folders} if they are the classes."
+            )
+    if loose:
+        warnings.warn(f"images in {root!r} itself have no class, and are left out: {_some(loose)}", stacklevel=3)
+    return paths, np.repeat(np.array(labels, np.int64), counts), synsets
+
+
+def _checked(classes: Iterable[str]) -> list[str]:
+    unordered = isinstance(classes, str | set | frozenset) or not isinstance(classes, Iterable)
+    names = [] if unordered else list(classes)
+    if unordered or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"classes= takes a list of folder names in the order of their labels, not {classes!r}")
+    if isinstance(classes, dict) and list(classes.values()) != list(range(len(names))):
+        raise ValueError("classes= numbers its names in order, which is not what this dict says. Pass a list.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"classes= names {_some(repeated)} more than once")
+    return list(map(str, names))
+
+
+def _walk(top: str, above: tuple[Any, ...], advance: Callable[[int], None]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder that has images, with their names. Links are followed, except back to a folder on the way."""
+    waiting = [(top, above)]
+    while waiting:
+        folder, above = waiting.pop()
+        if (identity := _identity(folder)) not in above:
+            names, folders = _scan(folder)
+            waiting += [(os.path.join(folder, name), (*above, identity)) for name in reversed(folders)]
+            advance(len(names))
+            if names:
+                yield folder, names
+
+
+def _scan(folder: str) -> tuple[list[str], list[str]]:
+    """Its images and its folders. A broken link counts as an image, so that reading it reports it."""
+    names, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[0] == ".":
+                continue
+            if entry.is_dir():
+                if name not in SYSTEM_FOLDERS:
+                    folders.append(name)
+            elif name.lower().endswith(IMAGE_SUFFIXES):
+                names.append(name)
+    return _in_order(names), _in_order(folders)
+
+
+def _in_order(names: list[str]) -> list[str]:
+    names.sort()
+    if not "".join(names).isascii():
+        names.sort(key=_composed)
+    return names
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems store the two as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _identity(folder: str) -> Any:
+    status = os.stat(folder)
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(folder)  # some mounts have no inodes
+
+
+def _version(path: str) -> tuple[int, int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return -1, -1
+    return status.st_size, status.st_mtime_ns
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -1,0 +1,86 @@
+"""The stage that decodes an image folder's files, and how `map_images` takes its work over."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from batchloom.blocks.block import Block, Effort, Mapped, RowStage
+from batchloom.blocks.combined import Joined
+from batchloom.blocks.origins import Origins
+from batchloom.blocks.scope import Scope
+from batchloom.columns import memory
+from batchloom.columns.column import Column, Dense, Objects, Struct, object_array
+from batchloom.stages.guard import Guard
+from batchloom.vision.decoding import ImageFile, decode
+from batchloom.vision.threads import threaded_map
+
+
+class DecodeFiles(RowStage):
+    """From pairs of a file's number and its label to pairs of its pixels and its label.
+
+    It also names a sample when called. Being a stage, it takes `paths` to a worker once and not with each task.
+    """
+
+    effort = Effort.NATIVE
+
+    def __init__(self, paths: Sequence[str], exif: bool) -> None:
+        super().__init__("ImageFolderDataset")
+        self.paths, self.exif = paths, exif
+
+    def __call__(self, number: int) -> str:
+        return repr(self.paths[number])
+
+    def settings(self) -> Any:
+        return self.exif
+
+    def leaves_alone(self, field: Hashable) -> bool:
+        return field in (1, -1)
+
+    def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
+        decoded = partial(self._decoded, block.origins, scope)
+        for sample in threaded_map(decoded, enumerate(block.child.rows(scope)), min(scope.threads, len(block))):
+            scope.held = max(scope.held, memory.weight(sample))
+            yield sample
+
+    def compute(self, block: Mapped, scope: Scope) -> Column:
+        samples = list(self.rows(block, scope))
+        scope.held = max(scope.held, sum(map(memory.weight, samples)))
+        return Objects(samples)
+
+    def _decoded(self, origins: Origins, scope: Scope, row: int, sample: tuple[int, int]) -> Any:
+        number, label = sample
+        scope.trail[0], scope.trail[1] = self.tag, number
+        try:
+            return decode(self.paths[number], exif=self.exif), label
+        except Exception as error:
+            return origins.failure(row, error, self.name)
+
+
+class _NameFiles(RowStage):
+    def __init__(self, files: DecodeFiles) -> None:
+        super().__init__(files.name)
+        self.files = files
+
+    def compute(self, block: Mapped, scope: Scope) -> Column:
+        column = block.child.compute(scope)
+        assert isinstance(column, Struct)
+        numbers, labels = column.fields
+        files = [ImageFile(self.files.paths[number], self.files.exif) for number in numbers.samples()]
+        return Struct(column.layout, [Dense(object_array(files)), labels], len(column))
+
+
+def undecoded(block: Block) -> Block:
+    """`block` with an `ImageFile` for each image of a folder that nothing looks at; itself if there are none.
+
+    A `skip_errors` on the way is left out too, so the caller must give the rows that fail a second, ordinary run.
+    """
+    if isinstance(block, Joined):
+        parts = list(map(undecoded, block.parts))
+        return block if parts == list(block.parts) else Joined(parts, block.order)
+    if not isinstance(block, Mapped):
+        return block
+    if isinstance(block.stage, DecodeFiles):
+        return Mapped(_NameFiles(block.stage), block.child)
+    if not block.stage.leaves_alone(0) or (child := undecoded(block.child)) is block.child:
+        return block
+    return child if isinstance(block.stage, Guard) else Mapped(block.stage, child, block.keys)
