@@ -101,6 +101,17 @@ def is_array_type(kind: type) -> bool:
     return hasattr(kind, "__array__") and not issubclass(kind, np.generic)
 
 
+def is_plain_tensor(value: Any) -> bool:
+    """Whether it is a torch tensor about which its values and its dtype say everything."""
+    torch = sys.modules["torch"]
+    return (
+        type(value) is torch.Tensor
+        and value.is_cpu
+        and value.layout is torch.strided
+        and not (value.requires_grad or value.is_quantized or value.is_nested)
+    )
+
+
 def from_tensor(tensor: Any) -> tuple[Array, Form]:
     import torch
 

@@ -19,9 +19,9 @@ class RemotePass:
         self.error: Exception | None = None
         try:
             self.stages, generators = unpack_stages(stages, buffers)
-            self.reseed = reseeder(generators)
+            self.reseed = reseeder([*generators, *(made for stage in self.stages for made in stage.enter_worker())])
         except Exception as error:
-            error.add_note("Raised in a worker, while it unpickled the plan's functions and datasets.")
+            error.add_note("Raised in a worker, while it unpickled and set up the plan's functions and datasets.")
             self.stages, self.error = [], error
 
     def run(

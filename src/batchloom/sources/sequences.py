@@ -18,6 +18,7 @@ from batchloom.columns.tables import from_tree
 from batchloom.plan.node import Length, Node, node
 from batchloom.plan.positions import Positions
 from batchloom.sources.arrays import Arrays
+from batchloom.sources.torch_datasets import batched_read, tensor_columns
 from batchloom.stages.calls import function_name
 from batchloom.stages.per_sample import PerSample
 
@@ -36,7 +37,7 @@ class Fetch(PerSample):
 
     def compute(self, block: Mapped, scope: Scope) -> Column:
         data, numbers = self.fn(), block.origins.numbers.tolist()
-        if (read_many := getattr(data, "__getitems__", None)) is not None and numbers:
+        if (read_many := batched_read(data)) is not None and numbers:
             scope.trail[0], scope.trail[1] = self.tag, numbers[0]
             try:
                 samples = read_many(numbers)
@@ -134,6 +135,8 @@ def from_sequence(data: Any) -> Node:
     kind = type(checked_sequence(data))
     if isinstance(data, np.ndarray | range) or is_tensor_type(kind) or hasattr(kind, "iloc"):
         return Arrays(from_tree(data, source=True))
+    if (columns := tensor_columns(data)) is not None:
+        return Arrays(columns)
     if isinstance(data, dict) and data and 0 not in data:
         raise TypeError("a dict is not a sequence of samples. For a dict of columns, use from_tensor_slices().")
     if isinstance(data, str | bytes):

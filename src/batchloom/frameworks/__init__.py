@@ -1,0 +1,1 @@
+"""Handing batches over to torch, JAX, TensorFlow, Keras and Lightning."""

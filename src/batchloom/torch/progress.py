@@ -1,0 +1,57 @@
+"""How far an epoch of the drop-in has come, and that as JSON."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from batchloom.torch.randomness import Snapshot, decoded, encoded
+
+FORMAT, VERSION = "batchloom.torch", 1
+
+
+@dataclass
+class Progress:
+    seed: int = 0
+    """The workers' base seed, drawn from torch's generator."""
+    reused: int = 0
+    """How many earlier epochs had the same seed, as those of persistent workers do."""
+    step: int | None = None
+    """The batches received; None when no epoch is under way."""
+    pulled: int = 0
+    checksum: int = 0
+    """Those of the epoch's `Order`."""
+    at_iter: Snapshot = field(default_factory=dict)
+    """The generators as they were when the sampler, or the stream, was opened."""
+    at_next: Snapshot = field(default_factory=dict)
+    """The same when it was first read."""
+
+
+def save(loader: str, rank: int, progress: Progress, generators: Snapshot) -> dict[str, Any]:
+    state = {"format": FORMAT, "version": VERSION, "loader": loader, "rank": rank, **vars(progress)}
+    state |= {"at_iter": encoded(progress.at_iter), "at_next": encoded(progress.at_next), "now": encoded(generators)}
+    return state | {"crc": _crc(state)}
+
+
+def load(state: Any, loader: str) -> tuple[int, Progress, Snapshot]:
+    """The rank, the progress and the generators, if `state` is of a loader like this."""
+    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
+        raise ValueError("this is not the state of a batchloom.torch loader. Pass what its state_dict() returned.")
+    version = state.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(f"the state has version {version}, which is newer than this batchloom's {VERSION}. Upgrade.")
+    if state.get("crc") != _crc(state):
+        raise ValueError("the state is damaged: it is not what state_dict() returned. Use an earlier checkpoint.")
+    if state["loader"] != loader:
+        raise ValueError(
+            f"the state is of another loader, or of other data.\nSaved: {state['loader']}\nHere:  {loader}"
+        )
+    counts = (state[name] for name in ("seed", "reused", "step", "pulled", "checksum"))
+    progress = Progress(*counts, decoded(state["at_iter"]), decoded(state["at_next"]))  # type: ignore[call-arg]
+    return state["rank"], progress, decoded(state["now"])
+
+
+def _crc(state: Mapping[str, Any]) -> int:
+    values = {name: value for name, value in state.items() if name != "crc"}
+    return zlib.crc32(json.dumps(values, sort_keys=True, default=repr).encode())

@@ -1,0 +1,54 @@
+"""A TensorDataset, also inside Subsets, as columns that are gathered and never read row by row."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils.data import BatchSampler, default_convert
+
+from batchloom.columns.column import Dense, Struct
+from batchloom.columns.forms import Array
+from batchloom.plan.batch import batched
+from batchloom.plan.select import Select, checked_indices
+from batchloom.runtime.passes import Pass
+from batchloom.runtime.state import Place
+from batchloom.sources.arrays import Arrays
+from batchloom.sources.torch_datasets import tensor_columns
+from batchloom.torch.collation import stacks_tensors
+
+
+class Table(NamedTuple):
+    """Its methods give None for indices that are not plain or not valid: the dataset knows what those mean."""
+
+    columns: Struct
+
+    def _rows(self, indices: Any) -> Array | None:
+        if isinstance(indices, range):
+            indices = np.arange(indices.start, indices.stop, indices.step)
+        try:
+            return checked_indices(indices, len(self.columns), "the sampler")
+        except (TypeError, ValueError, IndexError):
+            return None
+
+    def batch(self, indices: Any) -> list[Any] | None:
+        rows = self._rows(indices) if type(indices) is list and indices else None
+        if rows is None:
+            return None
+        return [field.form.batch(field.gather()) for field in self.columns.take(rows).fields if type(field) is Dense]
+
+    def batches(self, indices: Any, size: int) -> Iterator[list[Any]] | None:
+        rows = self._rows(indices)
+        if rows is None:
+            return None
+        plan = batched(Select(Arrays(self.columns), rows), "batch", size, "keep", None, None)
+        return map(list, Pass(plan, Place()).untimed())
+
+
+def table_of(loader: Any) -> Table | None:
+    """The loader's dataset, if no code of the user's has a part in making its batches."""
+    if loader.batch_sampler is None:
+        plain = loader.collate_fn is default_convert and type(loader.sampler) is BatchSampler
+    else:
+        plain = stacks_tensors(loader.collate_fn)
+    columns = tensor_columns(loader.dataset) if plain else None
+    return None if columns is None else Table(columns)
