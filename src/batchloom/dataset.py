@@ -274,8 +274,8 @@ class Dataset:
     def __getitem__(self, index: Any) -> Any:
         """An element of epoch 0. A slice, or a list of indices, gives a dataset."""
         view = _own_view(self, "__getitem__")
-        if not isinstance(index, slice | list | builtins.range) and not getattr(index, "ndim", 0):
-            return view.element(index)
+        if type(index) is int or not (isinstance(index, slice | list | builtins.range) or getattr(index, "ndim", 0)):
+            return view.elements.one(index)
         if isinstance(index, slice):
             index = builtins.range(lookup.length(view.plan))[index]
             if index.start:
@@ -283,6 +283,12 @@ class Dataset:
             if index.step > 0:
                 return dataset_of(Slice(view.plan, index.start, index.stop, index.step))
         return dataset_of(selected(lookup.at_random(view.plan, "indexing"), index))
+
+    @property
+    def __getitems__(self) -> Callable[[Sequence[int]], list[Any]] | None:
+        """The read of many indices that torch's loader uses. A subclass with its own `__getitem__` has none."""
+        view: View | None = vars(self).get(VIEW)
+        return None if view is None or _overrides(self, "__getitem__") else lambda indices: view.elements.many(indices)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(View(plan_of(self)) if _overrides(self, "__getitem__") else _own_view(self, "__iter__"))

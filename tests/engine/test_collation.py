@@ -208,3 +208,16 @@ def test_batches_are_the_users(shuffle, size):
                 assert batch.tolist() == expected[place]
                 batch[:] = -1
             assert plain(dataset) == expected
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("most", [4, 30])
+def test_arrays_that_vary_in_every_axis_are_padded_in_each(side, most):
+    rng = np.random.default_rng(most)
+    samples = [rng.integers(1, 9, shape) for shape in rng.integers(0, most, (20, 3))]
+    largest = np.max([sample.shape for sample in samples], axis=0)
+    expected = []
+    for sample in samples:
+        gaps = [(0, gap) for gap in largest - sample.shape]
+        expected.append(np.pad(sample, [gaps[0][:: -1 if side == "left" else 1], *gaps[1:]], constant_values=-1))
+    assert np.array_equal(bl.Collator(bl.Pad(-1, side=side))(samples), expected)

@@ -175,3 +175,65 @@ def test_a_first_batch_loads_nothing_heavy():
         print([name for name in "numba torch pyarrow PIL rich typer cloudpickle fsspec".split() if name in sys.modules])
     """
     assert output_of(program) == "[]"
+
+
+def test_torchs_own_loader_reads_a_dataset_many_indices_at_a_time():
+    import torch
+
+    calls = []
+
+    def doubled(numbers):
+        calls.append(len(numbers))
+        return numbers * 2
+
+    loader = torch.utils.data.DataLoader(bl.Dataset.range(7).map(doubled, batched=True), 4)
+    assert ([batch.tolist() for batch in loader], calls) == ([[0, 2, 4, 6], [8, 10, 12]], [4, 3])
+
+
+def test_a_sample_read_by_index_is_a_copy():
+    data = bl.ArrayDataset(np.zeros((3, 2)), [np.zeros(n) for n in (1, 2, 3)])
+    for field in data[1]:
+        field += 1
+    assert [field.tolist() for field in data[1]] == [field.tolist() for field in data[-2]] == [[0, 0], [0, 0]]
+
+
+ODD_RECORDS = [
+    {"a": [1, 2.5], "b": [0.5], "c": "x"},
+    {"a": [True, False], "b": [0.5], "c": "x"},
+    {"a": [1, 2], "b": [1], "c": "x"},
+    {"a": [], "b": [], "c": None},
+    {"a": [2**63, 1], "b": [0.5], "c": "x"},
+    {"a": np.array([1, 2], np.int8), "b": [0.5], "c": "x"},
+    {"c": "x", "b": [0.5], "a": [1, 2]},
+]
+
+
+@pytest.mark.parametrize("odd", ODD_RECORDS)
+@pytest.mark.parametrize("place", [0, 5, 16, 39])
+def test_records_from_a_generator_that_reuses_its_lists_batch_as_a_list_of_them_does(odd, place):
+    records = [{"a": [n, n + 1], "b": [n / 2] * (1 + n % 3), "c": str(n)} for n in range(40)]
+    records[place] = odd
+
+    def reusing():
+        lists = {"a": [], "b": []}
+        for record in records:
+            for key, buffer in lists.items():
+                buffer[:] = record[key]
+            yield {key: lists[key] if type(value) is list else value for key, value in record.items()}
+
+    expected = [bl.Collator()(records[start : start + 8]) for start in range(0, 40, 8)]
+    assert exact(list(bl.Dataset.from_generator(reusing).padded_batch(8))) == exact(expected)
+    shuffled = bl.Dataset.from_generator(reusing).shuffle(10, seed=0)
+    assert exact(list(shuffled.padded_batch(8))) == exact(list(shuffled.map(lambda record: record).padded_batch(8)))
+
+
+def test_the_records_before_a_generators_error_are_delivered():
+    def failing():
+        yield from ({"a": [n]} for n in range(20))
+        raise KeyError("gone")
+
+    batches = iter(bl.Dataset.from_generator(failing).batch(8))
+    assert [len(next(batches)["a"]) for _ in range(2)] == [8, 8]
+    with pytest.raises(KeyError) as caught:
+        next(batches)
+    assert "sample 20" in message(caught)

@@ -71,6 +71,11 @@ class Block(ABC):
         """The same one by one. Code that takes one sample at a call runs only when its row is asked for."""
         return self.compute(scope).samples()
 
+    @property
+    def piecemeal(self) -> bool:
+        """Whether `rows` holds only a few at a time, so that the block need not be cut to bound memory."""
+        return False
+
     def field(self, name: Hashable) -> Block | None:
         """One field alone, if it can be had without computing the others."""
         return None
@@ -93,6 +98,7 @@ class Ready(Block):
 
     __slots__ = ("column", "origins")
     effort = Effort.GATHER
+    piecemeal = True
     origins: Origins
 
     def __init__(self, column: Column, origins: Origins) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Stage
+from batchloom.blocks.block import Block, Ready, Stage
 from batchloom.blocks.combined import join
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
@@ -18,6 +18,9 @@ from batchloom.columns.kernels import offsets_of, run_indices
 
 class GroupStage(Stage):
     """A stage that makes one row from each group. It overrides `compute`, `rows` or both."""
+
+    piecemeal = False
+    """Whether it makes each row only when that is asked for."""
 
     def compute(self, block: Grouped, scope: Scope) -> Column:
         return Objects(list(self.rows(block, scope)))
@@ -48,6 +51,10 @@ class Grouped(Block):
     @property
     def sizes(self) -> Array:
         return self.bounds[1:] - self.bounds[:-1]
+
+    @property
+    def piecemeal(self) -> bool:
+        return self.stage.piecemeal and type(self.child) is Ready
 
     def __len__(self) -> int:
         return len(self.bounds) - 1

@@ -11,7 +11,7 @@ from batchloom.columns.column import GATHER_BYTES, Column, Dense, Jagged, Object
 from batchloom.columns.forms import PYTHON, Array, Form, to_numpy
 from batchloom.columns.layout import FieldError, Layout, Path, field_name, spread, tuple_layout
 from batchloom.columns.pad import AsList, Pad, Ragged, Unset
-from batchloom.columns.padding import Cuts, Geometry, RoundUp, extent, pad_jagged, pad_uneven
+from batchloom.columns.padding import Cuts, Geometry, RoundUp, extent, pad_jagged, pad_uneven, shapes_of
 from batchloom.columns.stacking import Namer, Uneven, stack
 
 UNSET = Unset()
@@ -78,7 +78,7 @@ def _field(column: Column, cuts: Cuts, pad: Any, path: Path) -> Field:
     if pad is None:
         if isinstance(column, Dense):
             return Field(_dense(column, cuts))
-        return Field(_stacked(column.take(rows), cuts.names(rows), path) for rows in slices(cuts.bounds.tolist()))
+        return Field(_stacked(column.take(rows), cuts.names(rows), path) for rows in slices(cuts.edges))
     if isinstance(pad, dict | tuple):
         raise ValueError(f"pad= gives several values for {field_name(path)}, which has no fields. Give one.")
     if isinstance(column, Dense) and column.array.ndim == 1:
@@ -105,17 +105,14 @@ def holds_samples(column: Column) -> bool:
 
 
 def _dense(column: Dense, cuts: Cuts) -> Iterator[Any]:
-    return column.form.batches(chain.from_iterable(_gathered(column, cuts.bounds)))
+    return column.form.batches(chain.from_iterable(_gathered(column, cuts.edges, cuts.largest)))
 
 
-def _gathered(column: Dense, bounds: Array) -> Iterator[Iterable[Array]]:
-    """Several batches at a time, as views of one gather."""
-    sizes = bounds[1:] - bounds[:-1]
-    size = int(sizes.max())
-    step = max(1, GATHER_BYTES // (size * column.row_bytes()))
-    edges = bounds.tolist()
-    for first in range(0, len(sizes), step):
-        stop = min(first + step, len(sizes))
+def _gathered(column: Dense, edges: list[int], size: int) -> Iterator[Iterable[Array]]:
+    """Several batches of at most `size` rows at a time, as views of one gather."""
+    count, step = len(edges) - 1, GATHER_BYTES // (size * column.row_bytes()) or 1
+    for first in range(0, count, step):
+        stop = min(first + step, count)
         start = edges[first]
         rows = column.gather(start, edges[stop])
         if stop - first == 1:
@@ -129,9 +126,9 @@ def _gathered(column: Dense, bounds: Array) -> Iterator[Iterable[Array]]:
 def _padded(column: Dense | Jagged | Uneven, cuts: Cuts, pad: Pad, path: Path) -> Field:
     form = column.form
     if isinstance(column, Uneven):
-        lengths = np.array([(*extent(item), 0)[0] for item in column.items])
-        geometry = Geometry(lengths, cuts, pad, path)
-        padded = form.batches(pad_uneven(column, geometry, cuts, path))
+        shapes = shapes_of(column, cuts.name, path)
+        geometry = Geometry(shapes[:, 0].copy(), cuts, pad, path)
+        padded = form.batches(pad_uneven(column, shapes, geometry, path))
     elif isinstance(column, Jagged):
         geometry = Geometry(column.lengths, cuts, pad, path)
         padded = form.batches(pad_jagged(column, geometry, path))
@@ -158,13 +155,13 @@ def _as_lists(column: Dense | Jagged | Uneven, cuts: Cuts) -> Iterator[list[Any]
         yield [form.batch(to_numpy(item)[0].copy()) if hasattr(item, "shape") else item for item in column.items]
         return
     jagged = Jagged.of(column)
-    for rows in slices(cuts.bounds.tolist()):
+    for rows in slices(cuts.edges):
         values, offsets = jagged.take(rows).gather()
         yield [form.batch(values[row]) for row in slices(offsets.tolist())]
 
 
 def _as_ragged(column: Jagged, cuts: Cuts) -> Iterator[Ragged]:
-    for rows in slices(cuts.bounds.tolist()):
+    for rows in slices(cuts.edges):
         values, offsets = column.take(rows).gather()
         yield Ragged(column.form.batch(values), column.form.plain().batch(offsets))
 

@@ -51,6 +51,9 @@ class Column(ABC):
     def samples(self) -> Iterator[Any]:
         """The rows one by one, safe for the receiver to change."""
 
+    def sample(self, row: int) -> Any:
+        return next(self.take(slice(row, row + 1)).samples())
+
     @abstractmethod
     def row_bytes(self) -> int:
         """About how large a row is."""
@@ -97,6 +100,9 @@ class Dense(Column):
         pieces = (self.gather(start, start + step) for start in range(0, len(self), step))
         return chain.from_iterable(map(self.form.samples, pieces))
 
+    def sample(self, row: int) -> Any:
+        return next(iter(self.form.samples(self.gather(row, row + 1))))
+
     def row_bytes(self) -> int:
         return max(1, self.array.itemsize * math.prod(self.array.shape[1:]))
 
@@ -141,6 +147,10 @@ class Jagged(Column):
         runs = zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
         values = self.values
         return map(self.form.sample, (values[start:stop].copy() for start, stop in runs))
+
+    def sample(self, row: int) -> Any:
+        start = self.starts[row]
+        return self.form.sample(self.values[start : start + self.lengths[row]].copy())
 
     def row_bytes(self) -> int:
         element = self.values.itemsize * math.prod(self.values.shape[1:])
@@ -214,6 +224,9 @@ class Struct(Column):
 
     def samples(self) -> Iterator[Any]:
         return self.layout.build_all([field.samples() for field in self.fields], self.count)
+
+    def sample(self, row: int) -> Any:
+        return self.layout.build([field.sample(row) for field in self.fields])
 
     def row_bytes(self) -> int:
         return 1 + sum(field.row_bytes() for field in self.fields)

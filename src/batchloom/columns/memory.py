@@ -16,7 +16,11 @@ WORD = 8
 
 def weight(value: Any) -> int:
     """About how many bytes `value` holds. A list is judged by its first item."""
-    if isinstance(size := getattr(value, "nbytes", None), int):
+    try:
+        size = getattr(value, "nbytes", None)
+    except RuntimeError:  # a sparse tensor
+        return WORD
+    if isinstance(size, int):
         return size if getattr(value, "dtype", None) != np.object_ else weight(list(value.flat[:1])) * value.size
     if isinstance(value, str | bytes):
         return len(value)

@@ -1,9 +1,9 @@
 """Padding one field of many batches."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
+from operator import attrgetter, sub
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,19 @@ from batchloom.columns.stacking import Namer, Uneven
 
 RoundUp = Callable[[Path, Array, Array], Array]
 """Given a field and each batch's shortest and longest row, the lengths to pad to."""
+SMALL = 1024
+"""Padded samples of fewer values are placed all at once through a mask, which is quicker than a copy for each."""
 
 
-@dataclass(slots=True)
 class Cuts:
     """How rows fall into batches, none of them empty."""
 
-    bounds: Array
-    name: Namer
-    round_up: RoundUp | None = None
+    __slots__ = ("bounds", "edges", "largest", "name", "round_up")
+
+    def __init__(self, bounds: Array, name: Namer, round_up: RoundUp | None = None) -> None:
+        self.bounds, self.name, self.round_up = bounds, name, round_up
+        self.edges: list[int] = bounds.tolist()
+        self.largest: int = max(map(sub, self.edges[1:], self.edges))
 
     def names(self, rows: slice) -> Namer:
         return lambda row: self.name(rows.start + row)
@@ -101,21 +105,39 @@ def pad_jagged(column: Jagged, geometry: Geometry, path: Path) -> Iterator[Array
         yield copier.into(memory.empty((stop - start, width, *tail), dtype), start, stop)
 
 
-def pad_uneven(column: Uneven, geometry: Geometry, cuts: Cuts, path: Path) -> Iterator[Array]:
+def shapes_of(column: Uneven, name: Namer, path: Path) -> Array:
+    """A row of sizes for each sample. An empty one may lack axes, which count as 0."""
+    try:
+        shapes = list(map(attrgetter("shape"), column.items))
+    except AttributeError:
+        shapes = list(map(extent, column.items))
+    counts = set(map(len, shapes))
+    axes = max(counts)
+    if len(counts) > 1:
+        deepest = list(map(len, shapes)).index(axes)
+        for row, shape in enumerate(shapes):
+            if len(shape) != axes and 0 not in shape:
+                raise ValueError(
+                    f"cannot pad {field_name(path)}: {name(row)} has shape {tuple(shape)}, but {name(deepest)} "
+                    f"has {tuple(shapes[deepest])}. Give every sample the same number of axes."
+                )
+        shapes = [(*shape, *[0] * (axes - len(shape))) for shape in shapes]
+    return np.fromiter(chain.from_iterable(shapes), np.int64, len(shapes) * axes).reshape(-1, axes)
+
+
+def pad_uneven(column: Uneven, shapes: Array, geometry: Geometry, path: Path) -> Iterator[Array]:
     """One batch of samples that vary in several axes."""
-    shapes = [extent(item) for item in column.items]
-    deepest = max(range(len(shapes)), key=lambda row: len(shapes[row]))
-    for row, shape in enumerate(shapes):
-        if len(shape) != len(shapes[deepest]) and 0 not in shape:
-            raise ValueError(
-                f"cannot pad {field_name(path)}: {cuts.name(row)} has shape {shape}, but {cuts.name(deepest)} "
-                f"has {shapes[deepest]}. Give every sample the same number of axes."
-            )
-    width = int(geometry.widths[0])
-    batch = memory.empty((len(shapes), width, *_largest(shapes)[1:]), column.dtype)
-    batch.fill(pad_value(geometry.pad.value, column.dtype, column.form, path)[()])
-    for target, item, length in zip(batch, column.items, geometry.lengths.tolist(), strict=True):
-        _place(target[width - length :] if geometry.pad.side == "left" else target, item[:length])
+    width, pad = int(geometry.widths[0]), geometry.pad
+    batch = memory.empty((len(shapes), width, *shapes.max(axis=0)[1:].tolist()), column.dtype)
+    batch.fill(pad_value(pad.value, column.dtype, column.form, path)[()])
+    if batch[0].size < SMALL and not pad.truncate and set(map(type, column.items)) == {np.ndarray}:
+        real = next(geometry.masks())
+        for sizes, most in zip(shapes.T[1:], batch.shape[2:], strict=True):
+            real = real[..., None] & np.expand_dims(np.arange(most) < sizes[:, None], tuple(range(1, real.ndim)))
+        batch[real] = np.concatenate(column.items, axis=None, dtype=column.dtype, casting="unsafe")
+    else:
+        for target, item, length in zip(batch, column.items, geometry.lengths.tolist(), strict=True):
+            _place(target[width - length :] if pad.side == "left" else target, item[:length])
     yield batch
 
 

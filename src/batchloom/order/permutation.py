@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,15 @@ TABLE_BITS = 14
 """Lengths up to 2**TABLE_BITS are shuffled by a table: a Feistel network is uneven on small domains."""
 ROUNDS = 6
 """With four, rows that lie a side apart share a class measurably more often than by chance."""
+KEPT_LENGTH = 1 << 18
+"""Up to this length, looking up a single position works out them all, since more such lookups will follow."""
 FIRST, SECOND, HALF = map(np.uint64, (*MULTIPLIERS, 32))
 
 
 def permute(index: NDArray[Any], length: int, key: Key) -> NDArray[np.int64]:
     """Where each of `index` goes under the permutation that `key` (one, or one for each) names."""
+    if len(index) == 1 and 1 < length <= KEPT_LENGTH and isinstance(key, int):
+        return _kept(length, key).take(index)
     if length > 1 << TABLE_BITS:
         return _bijection(index, length, key)
     if isinstance(key, int):
@@ -33,6 +38,9 @@ def permute(index: NDArray[Any], length: int, key: Key) -> NDArray[np.int64]:
 
 def permutation(length: int, key: int) -> NDArray[np.int64]:
     return permute(np.arange(length), length, key)
+
+
+_kept = lru_cache(maxsize=4)(permutation)
 
 
 def _tables(length: int, key: Key) -> NDArray[np.int64]:

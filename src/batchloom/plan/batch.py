@@ -49,7 +49,8 @@ class Batch(Unary):
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
         size = self.size
-        tape = Tape(partial(self.parent.chunks, walk._replace(size=walk.size * size)), cursor)
+        inner = walk._replace(size=walk.size * size, by_column=self.stage.fn is None)
+        tape = Tape(partial(self.parent.chunks, inner), cursor)
         while held := tape.fill(size):
             if held < size and self.stage.last_batch == "discard":
                 return

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Mapped, RowStage, Stage
+from batchloom.blocks.block import Block, Effort, Mapped, RowStage, Stage
 from batchloom.plan.chunks import Chunk, Cursor, Locator
 from batchloom.plan.node import Node, Seeded, Unary, Walk, node
 from batchloom.plan.positions import Positions
@@ -21,7 +21,11 @@ class Map(Unary):
         return Mapped(self.stage, self.parent.read(positions))
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        return (chunk.holding(Mapped(self.stage, chunk.block)) for chunk in self.parent.chunks(walk, cursor))
+        chunks = self.parent.chunks(self._inner(walk), cursor)
+        return (chunk.holding(Mapped(self.stage, chunk.block)) for chunk in chunks)
+
+    def _inner(self, walk: Walk) -> Walk:
+        return walk._replace(by_column=walk.size > 1 and self.stage.effort < Effort.PER_SAMPLE)
 
     def shuffled(self, shuffle: Callable[[Node], Node | None]) -> Node | None:
         parent = self.parent.shuffled(shuffle)
@@ -41,7 +45,7 @@ class RandomMap(Map, Seeded):
         return Mapped(self.stage, self.parent.read(positions), positions.keys(self.key))
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        for start, chunk in counted(self.parent, walk, cursor):
+        for start, chunk in counted(self.parent, self._inner(walk), cursor):
             keys = Positions(np.arange(start, start + len(chunk.block)), walk.epoch).keys(self.key)
             yield chunk.holding(Mapped(self.stage, chunk.block, keys))
 

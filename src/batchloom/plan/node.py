@@ -83,6 +83,8 @@ class Walk(NamedTuple):
     runner: Runner
     epoch: int = 0
     size: int = 1
+    by_column: bool = False
+    """Whether its reader works on columns and not on samples. No result depends on it."""
 
 
 @node

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Ready, Stage
+from batchloom.blocks.block import Block, Effort, Ready, Stage
 from batchloom.blocks.combined import join
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
@@ -157,7 +157,9 @@ class Windowed(Unary):
             skip = max(0, skip - made)
 
     def _inputs(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        chunks, job = self.parent.chunks(walk._replace(size=self.input_size(walk.size)), cursor), self.job()
+        job = self.job()
+        by_column = walk.by_column if job is None else job.effort < Effort.PER_SAMPLE
+        chunks = self.parent.chunks(walk._replace(size=self.input_size(walk.size), by_column=by_column), cursor)
         if job is None:
             yield from (chunk.holding(Noted(chunk.block, {})) for chunk in chunks)
             return

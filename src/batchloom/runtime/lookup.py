@@ -1,6 +1,7 @@
 """A plan's length and single elements, and random access for the operations that need it."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,17 +22,29 @@ def length(plan: Node) -> int:
     return count
 
 
-def element(plan: Node, index: Any) -> Any:
-    """Element `index` of epoch 0 of a plan that is prepared, and whose seeds are bound."""
-    number, count = operator.index(index), plan.length()
-    if number < 0:
-        number += length(plan)
-    if number < 0 or (isinstance(count, int) and number >= count):
-        raise IndexError(f"index {index} is out of range for a dataset of {count} samples")
-    row = next(plan.read(Positions(np.array([number]))).rows(Scope()))
-    if type(row) is Failure:
-        raise row.to_raise()
-    return row
+class Elements:
+    """The elements of epoch 0 of a plan that is prepared, and whose seeds are bound."""
+
+    def __init__(self, plan: Node) -> None:
+        self.plan, self.column = plan, plan.column()
+        self.held = 0 if self.column is None else len(self.column)
+
+    def one(self, index: Any) -> Any:
+        if self.column is not None and 0 <= (number := operator.index(index)) < self.held:
+            return self.column.sample(number)
+        return self.many([index])[0]
+
+    def many(self, indices: Sequence[Any]) -> list[Any]:
+        count = self.plan.length()
+        numbers = [number + length(self.plan) if number < 0 else number for number in map(operator.index, indices)]
+        for index, number in zip(indices, numbers, strict=True):
+            if number < 0 or (isinstance(count, int) and number >= count):
+                raise IndexError(f"index {index} is out of range for a dataset of {count} samples")
+        rows = list(self.plan.read(Positions(np.array(numbers))).rows(Scope())) if numbers else []
+        for row in rows:
+            if type(row) is Failure:
+                raise row.to_raise()
+        return rows
 
 
 def not_indexed(plan: Node, operation: str) -> TypeError:

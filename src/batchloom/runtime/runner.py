@@ -119,6 +119,9 @@ class TaskRunner:
             start, count = 0, len(needed)
             if not away:
                 yield from self._drain(waiting, 0, sizer, job)
+                if job is None and needed.piecemeal:
+                    yield chunk, needed.rows(Scope(self.skip, None, self.meter.stages))
+                    start, numbers = count, numbers[count:]
             while start < count:
                 stop = min(count, start + sizer.next(effort))
                 piece = chunk.cut(start, stop)

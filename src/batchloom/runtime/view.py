@@ -28,13 +28,10 @@ class View:
         return self.bound
 
     @cached_property
-    def _indexed(self) -> Node:
+    def elements(self) -> lookup.Elements:
         if not self.plan.indexed:
             raise lookup.not_indexed(self.plan, "indexing")
-        return prepare(self._checked())
-
-    def element(self, index: Any) -> Any:
-        return lookup.element(self._indexed, index)
+        return lookup.Elements(prepare(self._checked()))
 
     def __iter__(self) -> Iterator[Any]:
         this = Pass(self._checked(), Place(self.passes))

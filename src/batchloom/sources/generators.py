@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice, tee
+from itertools import chain, islice, tee
 from time import perf_counter
 from typing import Any
 
@@ -11,9 +11,13 @@ import numpy as np
 from batchloom.blocks.block import Ready
 from batchloom.blocks.origins import Origins
 from batchloom.columns.column import Objects
+from batchloom.columns.receiving import Records
 from batchloom.columns.snapshot import snapshot
 from batchloom.plan.chunks import Chunk, Cursor, stream_too_short
 from batchloom.plan.node import Length, Node, NoLength, Walk, node
+
+RECORDS_FROM = 8
+"""Fewer samples at a time do not repay the making of columns."""
 
 
 class Replayable:
@@ -40,12 +44,16 @@ class Replayable:
 
     def open(self, walk: Walk, start: int) -> Iterator[Any]:
         """Copies of the items from `start` on, since a generator may reuse its buffers."""
+        return map(snapshot, self.lend(walk, start))
+
+    def lend(self, walk: Walk, start: int) -> Iterator[Any]:
+        """The items from `start` on, each good only until the next is asked for."""
         iterable = self.fn()
         if hasattr(iterable, "set_epoch"):
             iterable.set_epoch(walk.epoch & (2**31 - 1))
         iterator = iter(iterable)
         if iterator is not self.last or _restarts(iterator):
-            items: Iterator[Any] = map(snapshot, iterator)
+            items = iterator
         elif self.unread is not None:
             items = self.unread
         else:
@@ -55,7 +63,7 @@ class Replayable:
             )
         self.last, self.unread = iterator, None
         if walk.runner.looking and not _restarts(iterator):
-            self.unread, items = tee(items)
+            self.unread, items = tee(map(snapshot, items))
         if sum(1 for _ in islice(items, start)) < start:
             raise stream_too_short()
         return items
@@ -89,22 +97,31 @@ class Generated(Node):
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
         start = cursor or 0
-        items = self.source.open(walk, start)
+        items, by_column = self.source.lend(walk, start), walk.by_column and walk.size >= RECORDS_FROM
         while True:
             samples: list[Any] = []
-            failure, began = None, perf_counter()
+            records, error, began, portion = None, None, perf_counter(), islice(items, walk.size)
             try:
-                samples.extend(islice(items, walk.size))
-            except Exception as error:
-                failure = Origins(np.array([start + len(samples)])).failure(0, error, self.source.name)
+                for first in portion if by_column else ():
+                    if Records.suit(first):
+                        samples = (records := Records(first)).take(chain([first], portion))
+                    else:
+                        samples.append(snapshot(first))
+                    by_column = not samples
+                    break
+                samples.extend(map(snapshot, portion))
+            except Exception as caught:
+                error = caught
             walk.runner.charge(self.source.name, perf_counter() - began)
-            if samples:
-                yield Chunk(Ready(Objects(samples), Origins(np.arange(start, start + len(samples)))), int, start)
-            if failure is not None:  # it ends the generator, so it cannot be skipped
-                raise failure.to_raise()
-            if len(samples) < walk.size:
+            stop = start + walk.size
+            for column in (records.column() if records and records.count else None, Objects(samples)):
+                if column:
+                    yield Chunk(Ready(column, Origins(np.arange(start, start + len(column)))), int, start)
+                    start += len(column)
+            if error is not None:  # it ends the generator, so it cannot be skipped
+                raise Origins(np.array([start])).failure(0, error, self.source.name).to_raise()
+            if start < stop:
                 return
-            start += len(samples)
 
     def content(self) -> Any:
         return self.source.fn if self.source.sized is None else type(self.source.sized)

@@ -14,7 +14,8 @@ from batchloom.blocks.scope import Scope
 from batchloom.columns import collation
 from batchloom.columns.collators import Collator, collate
 from batchloom.columns.column import Column, good_rows, slices
-from batchloom.columns.forms import Array, is_tensor_type
+from batchloom.columns.forms import NUMPY, TENSOR, Array, is_tensor_type
+from batchloom.columns.kernels import offsets_of, run_indices
 from batchloom.columns.layout import FieldError, Layout, layout_of, tree_map
 from batchloom.columns.padding import Cuts, RoundUp
 from batchloom.stages.calls import function_name
@@ -22,6 +23,8 @@ from batchloom.stages.calls import function_name
 
 class Collate(GroupStage):
     """Stacks, pads with the normalised `pad`, or calls the user's `collate_fn`."""
+
+    piecemeal = True
 
     def __init__(
         self,
@@ -58,12 +61,19 @@ class Collate(GroupStage):
             return self._one_by_one(pairs, block, scope)
         if block.slots is None:
             return collation.batches(column, Cuts(block.bounds, origins.name, self.round_up), self.pad)
-        fills = list(map(_filled, block.sizes.tolist(), block.slots.tolist()))
-        index = np.concatenate([rows + start for rows, start in zip(fills, block.bounds.tolist(), strict=False)])
-        cuts = Cuts(np.array([0, *block.slots.cumsum()]), origins.take(index).name, self.round_up)
-        sizes = block.sizes * (not block.filler)
-        masks = (np.arange(slots) < size for slots, size in zip(block.slots.tolist(), sizes.tolist(), strict=True))
-        return map(_with_valid, collation.batches(column.take(index), cuts, self.pad), masks)
+        bounds = offsets_of(block.slots)
+        valid = np.full(bounds[-1], not block.filler)
+        if len(valid) > len(column):
+            index = run_indices(block.bounds[:-1], block.slots)
+            for short in np.flatnonzero(block.sizes < block.slots).tolist():
+                (start, stop), (first, last) = bounds[short : short + 2], block.bounds[short : short + 2]
+                index[start:stop] = first + _filled(last - first, stop - start)
+                valid[start + last - first : stop] = False
+            column, origins = column.take(index), origins.take(index)
+        cuts = Cuts(bounds, origins.name, self.round_up)
+        batches = collation.batches(column, cuts, self.pad)
+        first = next(batches)
+        return map(_marker(first), chain([first], batches), map(valid.__getitem__, slices(cuts.edges)))
 
     def _one_by_one(self, parts: Iterator[tuple[Column, Origins]], block: Grouped, scope: Scope) -> Iterator[Any]:
         for number, (column, origins) in enumerate(parts):
@@ -83,7 +93,7 @@ class Collate(GroupStage):
                 column, origins = column.take(index), origins.take(index)
             try:
                 batch = self._collate(column, origins, scope)
-                batch = batch if valid is None else _with_valid(batch, valid)
+                batch = batch if valid is None else _marker(batch)(batch, valid)
             except Exception as error:
                 batch = origins._replace(grouped=True).failure(0, error, self.name)
             yield batch
@@ -102,16 +112,18 @@ def _filled(count: int, slots: int) -> Array:
     return np.arange(slots) % count
 
 
-def _with_valid(batch: Any, valid: Any) -> Any:
+def _marker(example: Any) -> Callable[[Any, Array], Any]:
+    """What adds the mask of valid rows to batches of this structure."""
     kinds: list[type] = []
-    tree_map(lambda leaf, path: kinds.append(type(leaf)), batch)
-    if any(map(is_tensor_type, kinds)):
-        import torch
-
-        valid = torch.from_numpy(valid)
-    layout = layout_of(batch)
+    tree_map(lambda leaf, path: kinds.append(type(leaf)), example)
+    form, layout = (TENSOR if any(map(is_tensor_type, kinds)) else NUMPY), layout_of(example)
     if layout is None or not layout.is_mapping:
-        return (*batch, valid) if isinstance(batch, tuple) else (batch, valid)
+        if isinstance(example, tuple):
+            return lambda batch, valid: (*batch, form.batch(valid))
+        return lambda batch, valid: (batch, form.batch(valid))
     if "valid" in layout.keys:
         raise FieldError("last_batch='pad' adds the field 'valid', but the samples have one. Rename theirs.")
-    return Layout(layout.kind, (*layout.keys, "valid")).build([*layout.values(batch), valid])
+    if layout.kind is dict:
+        return lambda batch, valid: {**batch, "valid": form.batch(valid)}
+    marked = Layout(layout.kind, (*layout.keys, "valid"))
+    return lambda batch, valid: marked.build([*layout.values(batch), form.batch(valid)])
