@@ -16,9 +16,14 @@ lint: .venv/.tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/.package
-	$(BIN)/pip install -q -r benchmarks/requirements.txt
-	$(BIN)/python -m benchmarks
+# In an environment of its own: the tokenizers that it pins are too new for the tests' Transformers.
+benchmark: .venv-benchmarks/.package
+	.venv-benchmarks/bin/python -m benchmarks
+
+.venv-benchmarks/.package: pyproject.toml benchmarks/requirements.txt
+	test -d .venv-benchmarks || $(PYTHON) -m venv .venv-benchmarks
+	.venv-benchmarks/bin/pip install -q -e . -r benchmarks/requirements.txt
+	touch $@
 
 .venv/.package: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
