@@ -221,3 +221,8 @@ def test_arrays_that_vary_in_every_axis_are_padded_in_each(side, most):
         gaps = [(0, gap) for gap in largest - sample.shape]
         expected.append(np.pad(sample, [gaps[0][:: -1 if side == "left" else 1], *gaps[1:]], constant_values=-1))
     assert np.array_equal(bl.Collator(bl.Pad(-1, side=side))(samples), expected)
+
+
+def test_dates_stack_as_dates():
+    days = np.array(["2020-01-01", "2020-01-02"], "M8[D]")
+    assert exact(bl.collate(list(days))) == exact(days)

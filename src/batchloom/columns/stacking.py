@@ -91,6 +91,8 @@ def stack(column: Objects, name: Namer = numbered, path: Path = ()) -> Column:
             return _arrays(items, NUMPY)
         if kind is list:
             return stack_lists(items) or _opaque(column)
+        if kind is np.datetime64:
+            return Dense(np.array(items), owned=True)
         if kind is str:
             return _opaque(column)
     if all(map(is_tensor_type, kinds)):
