@@ -1,18 +1,26 @@
-"""shuffle: a permutation of indexed data, or a sliding buffer over a stream."""
+"""shuffle: a permutation of indexed data, of pages and then their rows, or a sliding buffer over a stream."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchloom.blocks.block import Block
+from batchloom.blocks.combined import locate
 from batchloom.columns.forms import Array
+from batchloom.columns.kernels import offsets_of
 from batchloom.order.hashing import Key, fold
 from batchloom.order.permutation import permutation, permute
-from batchloom.plan.chunks import Tape
+from batchloom.plan.chunks import Chunk, Cursor, Tape
 from batchloom.plan.filter import random_access
-from batchloom.plan.node import Length, Node, Seeded, Unary, count_of, is_endless, node
+from batchloom.plan.graph import nodes
+from batchloom.plan.map import Map
+from batchloom.plan.node import Length, Node, Seeded, Unary, Walk, count_of, is_endless, node
+from batchloom.plan.paging import Paged, Pages, pages_of, scan
 from batchloom.plan.positions import Positions
+from batchloom.plan.select import Select
 from batchloom.plan.windowed import Pool, Step, Windowed, fixed_window
 
 
@@ -40,6 +48,103 @@ class Shuffle(Unary, Reshuffling):
 
     def options(self) -> Sequence[Any]:
         return (self.reshuffle,)
+
+
+class _Round(NamedTuple):
+    """An epoch's pages in order, where each begins, and which of them begin windows."""
+
+    pages: Array
+    starts: Array
+    windows: Array
+
+
+@node
+class PageShuffle(Shuffle, Paged):
+    """Shuffles pages, then the rows of each window of them. Rows that are cheap to read get a full shuffle.
+
+    Which it is may be known only once a filter has run, so that is not decided when the plan is made.
+    """
+
+    @cached_property
+    def below(self) -> Pages | None:
+        return pages_of(self.parent) if count_of(self.parent) else None
+
+    @property
+    def pages(self) -> Pages | None:
+        """Its windows, if they are the same in every epoch."""
+        if self.below is None or self.reshuffle or self.seed is None:
+            return None
+        _, starts, windows = self._round(int(self.epoch_key(0)))
+        count = len(windows) - 1
+        return Pages(starts[windows], np.ones(count), np.zeros(count, bool), self.below.step, lambda wanted: None)
+
+    @cached_property
+    def _round(self) -> Callable[[int], _Round]:
+        pages = self.below
+        assert pages is not None
+
+        @lru_cache(2)
+        def of(key: int) -> _Round:
+            order, windows = pages.windows(key)
+            return _Round(order, offsets_of(np.diff(pages.edges)[order]), windows)
+
+        return of
+
+    def read(self, positions: Positions) -> Block:
+        if self.below is None:
+            return super().read(positions)
+        block = self.parent.read(positions.at(positions.by_epoch(self._moved)))
+        if isinstance(positions.epoch, int) and len(block) > 1:
+            self._look_ahead(positions.epoch, int(positions.numbers[-1]))
+        return block
+
+    def _moved(self, epoch: int, numbers: Array) -> Array:
+        assert self.below is not None
+        key = int(self.epoch_key(epoch))
+        pages, starts, windows = self._round(key)
+        moved, edges = np.empty_like(numbers), starts[windows]
+        for window, where, inner in locate(numbers, edges):
+            size = int(edges[window + 1] - edges[window])
+            moved[where] = edges[window] + permute(inner, size, fold(fold(key, 0), window))
+        slots = starts.searchsorted(moved, "right") - 1
+        return moved - starts[slots] + self.below.edges[pages[slots]]
+
+    def _look_ahead(self, epoch: int, number: int) -> None:
+        """From the middle of a window on, nothing needs the last one, and the next may take its place."""
+        assert self.below is not None
+        pages, starts, windows = self._round(int(self.epoch_key(epoch)))
+        edges = starts[windows]
+        window = int(edges.searchsorted(number, "right")) - 1
+        if window + 2 < len(edges) and 2 * number >= edges[window] + edges[window + 1]:
+            both = pages[windows[window] : windows[window + 2]]
+            if self.below.weights[both].sum() <= 2.1:  # oversized pages leave no room for more
+                self.below.warm(both.tolist())
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        return super().chunks(walk, cursor) if self.below is None else scan(self, self.below.step, walk, cursor)
+
+    def options(self) -> Sequence[Any]:
+        return self.reshuffle, *(f"pages {pages.checksum():08x}" for pages in _source_pages(self.parent))
+
+
+def _source_pages(plan: Node) -> list[Pages]:
+    sources = (each for each in nodes(plan) if isinstance(each, Paged) and not each.parents)
+    return [each.pages for each in sources if each.pages is not None]
+
+
+def _permuted(plan: Node, seed: int | None, reshuffle: bool) -> Node:
+    if not _source_pages(plan):
+        return Shuffle(plan, seed, reshuffle)
+    return PageShuffle(_in_order(plan), seed, reshuffle)
+
+
+def _in_order(plan: Node) -> Node:
+    """The same rows, less a last reordering that would hide their pages."""
+    if isinstance(plan, Select):
+        return replace(plan, indices=np.sort(plan.indices))
+    if isinstance(plan, PageShuffle):
+        return plan.parent
+    return replace(plan, parent=_in_order(plan.parent)) if isinstance(plan, Map) else plan
 
 
 @node
@@ -95,7 +200,7 @@ def shuffled(plan: Node, buffer_size: int | None, seed: int | None, reshuffle: b
         if (pushed := each.shuffled(full)) is not None:
             return pushed
         indexed = None if is_endless(each.length()) else random_access(each)
-        return None if indexed is None else Shuffle(indexed, seed, reshuffle)
+        return None if indexed is None else _permuted(indexed, seed, reshuffle)
 
     if (result := full(plan)) is not None:
         return result

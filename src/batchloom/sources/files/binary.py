@@ -1,0 +1,66 @@
+"""Binary formats whose records say how long they are."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from batchloom.sources.files.framing import Framed, Span
+from batchloom.sources.files.limits import MAX_RECORD, too_large
+from batchloom.sources.files.streams import RANGE, Stream
+
+CUT = "the file ends inside this record, so it is cut short. Copy or write it again."
+
+
+class Frames(NamedTuple):
+    """The whole records at the start of some bytes. If there are none, the other fields say why."""
+
+    used: int
+    needed: int = 0
+    """How many bytes the first record takes at least."""
+    fault: str | None = None
+    records: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary(Framed):
+    @abstractmethod
+    def frames(self, data: bytes, last: bool) -> Frames: ...
+
+    @abstractmethod
+    def next_record(self, data: bytes, offset: int) -> int | None:
+        """After damage, where in `data` a record seems to begin. `data` lies at `offset` in the file."""
+
+    def joined(self, records: list[bytes]) -> Span:
+        """Records from anywhere, to be parsed together."""
+        return Span(0, 0, b"".join(records))
+
+    def spans(self, stream: Stream, dialect: Any) -> Iterator[Span]:
+        size = self.piece_bytes
+        while data := stream.peek(size):
+            start, last = stream.offset, len(data) < size
+            used, needed, fault, records = self.frames(data, last)
+            if used:
+                stream.skip(used)
+                yield Span(start, start, data[:used], None, records)
+                size = self.piece_bytes
+            elif fault is None and needed <= MAX_RECORD and not last:
+                size = max(needed, min(2 * size, MAX_RECORD))
+            else:
+                del data
+                fault = fault or (too_large("the record", MAX_RECORD) if needed > MAX_RECORD else CUT)
+                if self._recover(stream) and fault is CUT:
+                    fault = "the record's length is damaged: it reaches past the end of the file"
+                yield Span(start, start, fault=fault)
+                size = self.piece_bytes
+
+    def _recover(self, stream: Stream) -> bool:
+        stream.skip(1)
+        size = 1 << 11
+        while data := stream.peek(size):
+            if (found := self.next_record(data, stream.offset)) is not None:
+                stream.skip(found)
+                return True
+            stream.skip(len(data) if len(data) < size else size - 512)  # a header may lie across the edge
+            size = min(2 * size, RANGE)
+        return False

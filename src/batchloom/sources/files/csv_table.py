@@ -1,0 +1,224 @@
+"""CSV and TSV. Arrow cuts the cells, and each column's type follows from all its cells in all the files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from batchloom.columns.column import Column, Dense, good_rows, object_array
+from batchloom.columns.forms import PYTHON
+from batchloom.sources.files import csv_cells, csv_dialect, csv_rows
+from batchloom.sources.files.arrow_columns import record, with_missing
+from batchloom.sources.files.csv_cells import COMMA, DOTTED, EMPTY, FLOAT, TEXT, Cells, Numbers
+from batchloom.sources.files.format import OBJECT_BYTES, Decoded, changed_type, check_same_names, listed
+from batchloom.sources.files.framing import Parsed, Span
+from batchloom.sources.files.limits import FileError
+from batchloom.sources.files.lines import Records, Textual, placed, undecodable
+from batchloom.sources.files.paths import File
+from batchloom.sources.files.streams import Stream
+
+MAX_COLUMNS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Csv(Textual):
+    """The schema is a dict of each column's kind."""
+
+    name = "csv"
+    sep: str | None = None
+    quote: str | None = '"'
+    header: bool | None = None
+    names: tuple[str, ...] | None = None
+    skip_rows: int | None = None
+    decimal: str | None = None
+    missing: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option, value in ("sep", self.sep), ("quote", self.quote):
+            if value is not None and not (len(value) == 1 and value.isascii() and value not in "\r\n\0"):
+                raise ValueError(f"{option}= must be one ASCII character, not {value!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal= must be '.' or ',', not {self.decimal!r}")
+        if self.header is not None and not isinstance(self.header, bool):
+            raise TypeError("header= is True or False. To start at a later line, pass skip_rows=.")
+
+    def dialect(self, file: File, stream: Stream) -> dict[str, Any]:
+        super().dialect(file, stream)
+        sep, line = self.sep, 1 + (self.skip_rows or 0)
+        csv_dialect.skip_lines(stream, line - 1)
+        if declared := csv_dialect.DECLARATION.match(stream.peek(16)):
+            sep, line = sep or declared[1].decode(), line + 1
+            stream.skip(declared.end())
+        head, last = csv_dialect.head_of(stream)
+        if b"\0" in head.partition(b"\n")[0]:
+            raise FileError("this is not text: its first line holds NUL bytes. Pass the right format= or encoding=.")
+        usual = "\t" if any(suffix in file.base.lower() for suffix in (".tsv", ".tab")) else ","
+        dialect: dict[str, Any] = {"sep": sep or csv_dialect.separator_of(head, last, self.quote, usual)}
+        dialect["quote"] = self.quote
+        dialect["spaced"] = csv_dialect.is_spaced(head, last, dialect)
+        rows = csv_dialect.first_rows(head, last, dialect)
+        if not any(row.filled for row in rows):
+            if not last or head.strip(f' \t\r\n"{dialect["sep"]}'.encode()):
+                raise FileError(f"no whole row is within its first {len(head):,} bytes. Is a closing quote missing?")
+            return dialect | {"line": line, "width": 0, "places": {}}
+        names, skipped = self._names(csv_dialect.Table(rows, line))
+        body = csv_rows.rows_of(head, last, dialect)
+        start, lines = (body.used, body.line_count)
+        if skipped < len(body.starts):
+            start, lines = int(body.starts[skipped]), int(body.lines[skipped])
+        stream.skip(start)
+        for name in self.text:
+            if name not in names:
+                raise FileError(f"text= names the column {name!r}, but the columns are {listed(names)}")
+        places = {name: names[name] for name in self.chosen(file, names)}
+        schema = {name: TEXT if name in self.text else EMPTY for name in places}
+        return dialect | {"line": line + lines, "width": len(names), "places": places, "schema": schema}
+
+    def _names(self, table: csv_dialect.Table) -> tuple[dict[str, int], int]:
+        """Each column's place, and how many rows come before the data."""
+        first = next(place for place, row in enumerate(table.rows) if row.filled)
+        if self.header is False or (self.header is None and self.names is not None):
+            names, skipped = list(self.names or [""] * table.width), 0
+        else:
+            found = table.header(self.header is True) if self.skip_rows is None else first
+            if (cause := table.rows[found].cause) is not None:
+                raise FileError(f"line {table.line + table.rows[found].line}: {cause}")
+            names, skipped = list(self.names or table.rows[found].cells), found + 1
+            if self.names is None and len(names) + 1 == table.width and len(names) not in table.used:
+                names.append("")  # only the rows of data end with a separator
+        if len(names) > MAX_COLUMNS:
+            raise FileError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
+        names = [name or _unnamed(place) for place, name in enumerate(names)]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise FileError(f"several columns are named {listed(repeated)}. Pass header=True and names=[...].")
+        return {name: place for place, name in enumerate(names)}, skipped
+
+    def records(self, data: bytes, last: bool, dialect: Any) -> Records:
+        return csv_rows.rows_of(data, last, dialect)
+
+    def parse(self, span: Span, dialect: Any, schema: Any, settled: bool) -> Parsed:
+        data, every = span.data, self.records_of(span, dialect)
+        records = _filled(data, every, dialect)
+        places, causes = records.lines + span.place, undecodable(data, records)
+        rows = records.starts.searchsorted(list(records.faults)).tolist()
+        causes |= dict(zip(rows, records.faults.values(), strict=True))
+        schema = schema or dialect.get("schema") or {}
+        if not causes and len(places) == len(every.starts):
+            strings = _cells(data, dialect, schema)
+        if causes or len(places) < len(every.starts) or strings is None:
+            causes = _wrong_widths(data, records, dialect) | causes
+            good = records.only(good_rows(len(places), causes)).texts(data)
+            strings = _cells(b"\n".join(good), dialect, schema) if good else {}
+        if strings is None:
+            raise FileError(f"the rows from line {span.place} on cannot be cut into cells. Pass sep= or quote=.")
+        numbers = self._numbers(dialect)
+        cells = {name: csv_cells.typed(column, numbers, schema[name]) for name, column in strings.items()}
+        count = len(places) - len(causes)
+
+        def decode() -> Decoded:
+            fields = {name: _column(each) for name, each in cells.items()}
+            return Decoded(record(fields, count), placed(causes, places))
+
+        # What a column turns out to be is not known yet, so each is weighed by its own first cells.
+        weight = sum(_weight(column, numbers) for column in strings.values())
+        return Parsed(places, weight, schema | {name: each.kind for name, each in cells.items()}, decode)
+
+    def _numbers(self, dialect: Any) -> Numbers:
+        comma = self.decimal == "," or (self.decimal is None and dialect["sep"] == ";")
+        return Numbers(self.decimal != ",", comma, self.missing)
+
+    def widen(self, schema: Any, other: Any) -> Any:
+        return {name: csv_cells.widened(kind, other.get(name, EMPTY)) for name, kind in schema.items()}
+
+    def unify(self, schemas: Sequence[tuple[File, Any]]) -> Any:
+        schemas = [(file, self._without_spare(schema)) for file, schema in schemas]
+        check_same_names(schemas)
+        whole = reduce(self.widen, [schema for _, schema in schemas])
+        for name, kind in whole.items():
+            kinds = [(file, schema[name]) for file, schema in schemas if schema[name] != EMPTY]
+            if kind == TEXT and (other := next((each for each in kinds if each[1] != TEXT), None)):
+                one = next(each for each in kinds if csv_cells.widened(each[1], other[1]) == TEXT)
+                raise changed_type(name, other, one, f"Pass text=[{name!r}] or missing=[...]")
+            if kind == DOTTED and (COMMA in whole.values() or FLOAT not in whole.values()):
+                if COMMA not in whole.values() or FLOAT in whole.values():
+                    raise FileError(
+                        f"{kinds[0][0].name}: the column {name!r} has numbers like 1.234, whose point may mark "
+                        "thousands in a file with semicolons. Pass decimal=',' if it does, or else decimal='.'."
+                    )
+                whole[name] = COMMA
+        return whole
+
+    def _without_spare(self, schema: dict[str, str]) -> dict[str, str]:
+        """Spreadsheets save columns with neither name nor cells."""
+        spare = {_unnamed(place) for place in range(len(schema))} if self.header is not False else set()
+        return {name: kind for name, kind in schema.items() if kind != EMPTY or name not in spare or self.columns}
+
+
+def _unnamed(place: int) -> str:
+    return f"column_{place}"
+
+
+def _filled(data: bytes, records: Records, dialect: Any) -> Records:
+    """A quoted nothing is a value only where it is the one cell of its row."""
+    quote = dialect["quote"] or "" if dialect["width"] != 1 else ""
+    filled = records.without_blanks(data, f" \t{dialect['sep']}{quote}".encode())
+    if len(filled.starts) == len(records.starts) or not quote:
+        return filled
+    blank = np.setdiff1d(np.arange(len(records.starts)), records.starts.searchsorted(filled.starts))
+    kept = np.ones(len(records.starts), bool)
+    for row, text in zip(blank.tolist(), records.only(blank).texts(data), strict=True):
+        cells = text.split(dialect["sep"].encode())
+        kept[row] = any(cell.strip() not in (b"", 2 * quote.encode()) for cell in cells)
+    return records.only(np.flatnonzero(kept))
+
+
+def _cells(data: bytes, dialect: Any, names: Any) -> dict[str, Any] | None:
+    """The named columns as strings, or None if some row has another number of cells."""
+    data = csv_rows.without_spaces(data, dialect) if dialect["spaced"] else data
+    every, wanted = list(map(str, range(dialect["width"]))), [str(dialect["places"][name]) for name in names]
+    # Arrow would drop a byte order mark from the first cell, and cannot cut a lone row with no line end.
+    data = b"\n" + data + b"\n" if data.startswith(b"\xef\xbb\xbf") or not data.endswith(b"\n") else data
+    try:
+        table = pa.csv.read_csv(
+            pa.BufferReader(data),
+            pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=every),
+            pa.csv.ParseOptions(
+                delimiter=dialect["sep"], quote_char=dialect["quote"] or False, newlines_in_values=True
+            ),
+            pa.csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
+    return dict(zip(names, columns, strict=False))
+
+
+def _wrong_widths(data: bytes, records: Records, dialect: Any) -> dict[int, str]:
+    cuts, width = csv_rows.separators(data, dialect), dialect["width"]
+    counts = cuts.searchsorted(records.stops) - cuts.searchsorted(records.starts) + 1
+    fix = f"A cell that holds {dialect['sep']!r} or a line end must be quoted."
+    return {
+        row: f"the row has {counts[row]} cell{'s' * int(counts[row] != 1)}, but the table has {width}. {fix}"
+        for row in np.flatnonzero(counts != width).tolist()
+    }
+
+
+def _weight(strings: Any, numbers: Numbers) -> int:
+    first = csv_cells.typed(strings[: csv_cells.GLANCE], numbers)
+    if first.kind == TEXT:
+        return int(strings.nbytes) + OBJECT_BYTES * len(strings)
+    return (8 if first.valid is None else OBJECT_BYTES // 2) * len(strings)
+
+
+def _column(cells: Cells) -> Column:
+    values = Dense(object_array(cells.values.to_pylist())) if cells.kind == TEXT else Dense(cells.values, PYTHON)
+    return values if cells.valid is None else with_missing(values, cells.valid)

@@ -1,0 +1,125 @@
+"""Parquet. A piece is a row group, or a stretch of one that is too large for the budget."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchloom.columns.column import Column, Dense, Struct
+from batchloom.columns.layout import Layout
+from batchloom.sources.files import streams
+from batchloom.sources.files.arrow_tables import Tabular, damaged
+from batchloom.sources.files.format import OBJECT_BYTES, Decoded, Index, Piece
+from batchloom.sources.files.paths import File
+
+WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
+LARGEST = 1 / 8
+"""The share of the budget that a row group may take and still be decoded at once."""
+BUFFER = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parquet(Tabular):
+    name = "parquet"
+
+    def open_index(self, file: File) -> Index:
+        with streams.arrow_file(file) as source:
+            opened = pq.ParquetFile(source)
+            metadata, schema = opened.metadata, opened.schema_arrow
+        constants = {name: value for name, value in _partition(file).items() if name not in schema.names}
+        schema = self.narrowed(file, pa.schema([*schema, *(pa.field(name, pa.string()) for name in constants)]))
+        leaves = [leaf for leaf, path in enumerate(opened.reader.column_paths) if path[0] in schema.names]
+        pieces = []
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            weight = sum(_weight(group.column(leaf), metadata.schema.column(leaf), group.num_rows) for leaf in leaves)
+            if group.num_rows > 0:
+                pieces.append(Piece(0, group.num_rows, group.num_rows, weight + 8 * group.num_rows, number))
+        if sum(piece.weight for piece in pieces) > self.budget * LARGEST:
+            pieces = [part for piece in pieces for part in self._divided(piece)]
+        return Index(pieces, schema, (metadata, leaves, constants))
+
+    def _divided(self, group: Piece) -> list[Piece]:
+        if group.weight <= self.budget * LARGEST:
+            return [group]
+        step = max(1, int(group.rows * self.budget * LARGEST / 4 / group.weight))
+        return [
+            Piece(
+                start, stop, stop - start, group.weight * (stop - start) // group.rows, group.place, chained=start > 0
+            )
+            for start, stop in pairwise([*range(0, group.rows, step), group.rows])
+        ]
+
+    def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
+        metadata, leaves, constants = index.dialect
+        piece = index.pieces[first]
+        whole = piece.rows == metadata.row_group(piece.place).num_rows
+        stored = pa.schema([field for field in schema if field.name not in constants])
+        number = first
+        try:
+            with streams.arrow_file(file) as source:
+                reader = pq.ParquetFile(
+                    source,
+                    metadata=metadata,
+                    pre_buffer=whole and not file.local,
+                    buffer_size=0 if whole else BUFFER,
+                    page_checksum_verification=True,
+                ).reader
+                if whole:
+                    tables: Any = [reader.read_row_group(piece.place, leaves, use_threads=file.local)]
+                else:
+                    tables = _stretches(reader, leaves, index.pieces[first - (piece.start > 0)].rows, piece)
+                for table in tables:
+                    if table.num_rows != index.pieces[number].rows:
+                        raise pa.ArrowInvalid("it does not hold the number of rows that the footer gives")
+                    yield Decoded(_with_constants(self.converted(table, stored), schema, constants), {})
+                    number += 1
+                raise pa.ArrowInvalid("it holds fewer rows than the footer gives")
+        except Exception as error:
+            cause = self.cause(error, f"row group {piece.place}")
+        yield from (damaged(each, cause) for each in index.pieces[number:])
+
+
+def _stretches(reader: Any, leaves: list[int], step: int, first: Piece) -> Iterator[Any]:
+    """Tables of `step` rows of a row group, from `first` on."""
+    held, count, start = [], 0, 0
+    for batch in reader.iter_batches(step, [first.place], leaves, use_threads=False):
+        start += batch.num_rows
+        if start > first.start:
+            held.append(batch.slice(max(0, batch.num_rows - (start - first.start))))
+            count += held[-1].num_rows
+        if count >= step:
+            table = pa.Table.from_batches(held)
+            held, count = table.slice(step).to_batches(), count - step
+            yield table.slice(0, step)
+    if count:
+        yield pa.Table.from_batches(held)
+
+
+def _weight(chunk: Any, column: Any, rows: int) -> int:
+    count, stats = max(0, chunk.num_values), chunk.statistics
+    gaps = OBJECT_BYTES * rows if stats is not None and stats.has_null_count and stats.null_count else 0
+    gaps += 2 * OBJECT_BYTES * rows * max(0, column.max_repetition_level - (chunk.physical_type in WIDTHS))
+    if chunk.physical_type in WIDTHS:
+        return gaps + count * WIDTHS[chunk.physical_type] + 16 * rows * column.max_repetition_level
+    # A dictionary stores each text once, so the stored size may be far below the decoded one.
+    usual = (len(stats.min_raw) + len(stats.max_raw)) // 2 if stats is not None and stats.has_min_max else 0
+    return int(gaps + count * OBJECT_BYTES + max(chunk.total_uncompressed_size, count * usual))
+
+
+def _partition(file: File) -> dict[str, str | None]:
+    """The columns that Hive and Spark keep in the names of folders, such as split=train."""
+    folders = [] if file.folder is None else file.path[len(file.folder) :].split("/")[:-1]
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
+
+
+def _with_constants(stored: Struct, schema: Any, constants: dict[str, str | None]) -> Column:
+    fields = dict(zip(stored.layout.keys, stored.fields, strict=True))
+    fields |= {name: Dense(np.full(len(stored), value, object)) for name, value in constants.items()}
+    return Struct(Layout(dict, tuple(schema.names)), [fields[name] for name in schema.names], len(stored))

@@ -1,0 +1,223 @@
+"""Decoded rows, kept within the budget: all of them as one column if they fit, or else the pieces last used."""
+
+import os
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import RLock
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchloom.blocks.combined import locate
+from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct
+from batchloom.columns.forms import Array
+from batchloom.columns.joining import all_are, concatenate
+from batchloom.plan.paging import LANES
+from batchloom.sources.files.catalog import Catalog
+from batchloom.sources.files.concurrency import thread_count
+from batchloom.sources.files.format import Decoded, Fault
+
+WINDOW = 0.3
+"""The share of the budget that a shuffle mixes at once. The next window is decoded meanwhile."""
+KEPT = 0.65
+"""The share that holds decoded pieces. The rest is for those being decoded, and for the rows on their way out."""
+SCATTERED = (
+    "{} is read in random order, but is larger than its budget, so its blocks are decoded again and again. "
+    "Call shuffle() on it before mix() or other steps, use cache(path), or pass read(budget={:_})."
+)
+
+
+class Held(NamedTuple):
+    good: Column
+    faults: dict[int, Fault]
+    holes: Array
+
+    @staticmethod
+    def of(good: Column, faults: dict[int, Fault]) -> "Held":
+        return Held(good, faults, np.fromiter(faults, np.int64, len(faults)))
+
+    def take(self, rows: Array) -> Decoded:
+        if not self.faults:
+            return Decoded(self.good.take(rows), {})
+        before = self.holes.searchsorted(rows)
+        bad = self.holes.take(before, mode="clip") == rows
+        faults = {place: self.faults[int(rows[place])] for place in np.flatnonzero(bad).tolist()}
+        return Decoded(self.good.take((rows - before)[~bad]), faults)
+
+
+class Store:
+    def __init__(self, catalog: Catalog, parsed: dict[int, Callable[[], Decoded]] | None = None) -> None:
+        self.catalog, self.parsed = catalog, parsed or {}
+        self.whole: Held | None = None
+        self.maps: dict[int, Column] = {}
+        self._reset()
+
+    def _reset(self) -> None:
+        self.process, self.lock, self.weight = os.getpid(), RLock(), 0
+        self.pieces: OrderedDict[int, Future[Held]] = OrderedDict()
+        self.readers: dict[int, Iterator[Decoded]] = {}
+        """Chains that are open, by the piece that each gives next."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.catalog,)
+
+    def take(self, numbers: Array) -> Decoded:
+        """These rows, in a column that keeps no evicted piece alive."""
+        if self.whole is not None:
+            return self.whole.take(numbers)
+        catalog, groups = self.catalog, list(locate(numbers, self.catalog.edges))
+        scanning = len(numbers) > 1 and bool((numbers[1:] > numbers[:-1]).all())
+        scattered = len(groups) > 1 and not scanning
+        if catalog.fits and (scattered or len({*self.pieces, *self.parsed, groups[0][0]}) == len(catalog.pieces)):
+            return self.all().take(numbers)
+        if scattered and len(groups) > 2 and len(self._within([piece for piece, _, _ in groups], 1)) < len(groups):
+            warnings.warn(SCATTERED.format(catalog.files[0].name, catalog.weight), RuntimeWarning, stacklevel=2)
+        good, places, faults = [], [], dict[int, Fault]()
+        for (_, where, inner), held in zip(groups, self._each([piece for piece, _, _ in groups]), strict=True):
+            part = held.take(inner)
+            faults |= {int(where[row]): fault for row, fault in part.faults.items()}
+            if len(part.good):
+                good.append(_detached(part.good))
+                places.append(np.delete(where, list(part.faults)) if part.faults else where)
+        if scanning:
+            after = groups[-1][0] + 1
+            self.warm(self._within(range(after, len(catalog.pieces))[: thread_count(catalog.local)], WINDOW))
+        column = end_to_end(good)
+        if scattered and good:
+            column = column.take(np.argsort(np.concatenate(places)))
+        return Decoded(column, dict(sorted(faults.items())))
+
+    def mapped(self, home: int) -> Column:
+        file = self.catalog.files[home]
+        file.check_unchanged()  # reading a map past the end of a file that has shrunk would kill the process
+        if home not in self.maps:
+            self.maps[home] = self.catalog.format.mapped(file, self.catalog.indexes[home])
+        return self.maps[home]
+
+    def all(self) -> Held:
+        """Every row, of data that fits the budget."""
+        if self.whole is None:
+            edges, good, faults = self.catalog.edges.tolist(), [], dict[int, Fault]()
+            for start, held in zip(edges, self._each(range(len(edges) - 1)), strict=False):
+                good.append(held.good)
+                faults |= {start + row: fault for row, fault in held.faults.items()}
+            self.whole = Held.of(_squared(end_to_end([part for part in good if len(part)])), faults)
+            self._reset()
+        return self.whole
+
+    def _within(self, pieces: Sequence[int], share: float) -> Sequence[int]:
+        """As many of `pieces` as that share of the budget holds."""
+        weights = np.cumsum([self.catalog.pieces[piece].weight for piece in pieces])
+        return pieces[: int(weights.searchsorted(share * self.catalog.format.budget, "right"))]
+
+    def _each(self, pieces: Sequence[int]) -> Iterator[Held]:
+        while pieces:
+            some = pieces if self.catalog.fits else self._within(pieces, KEPT) or pieces[:1]
+            for piece, future in zip(some, self.warm(some, now=len(some) == 1), strict=True):
+                if future.exception() is not None:  # so that the next attempt reads again
+                    self._drop(piece)
+                yield future.result()
+            pieces = pieces[len(some) :]
+
+    def warm(self, pieces: Iterable[int], now: bool = False) -> list[Future[Held]]:
+        """Start decoding those of `pieces` that are not held."""
+        if self.process != os.getpid():  # a fork has none of the threads that were at work
+            self._reset()
+        pieces, catalog = list(pieces), self.catalog
+        with self.lock:
+            for piece in pieces:
+                if piece in self.pieces:
+                    self.pieces.move_to_end(piece)
+            if new := sorted(set(pieces) - self.pieces.keys()):
+                self.weight += sum(catalog.pieces[piece].weight for piece in new)
+                spare = len(self.pieces) - (len(pieces) - len(new))
+                while spare and not catalog.fits and self.weight > KEPT * catalog.format.budget:
+                    self._drop(next(iter(self.pieces)))
+                    spare -= 1
+                self._start(new, now)
+            return [self.pieces[piece] for piece in pieces]
+
+    def _drop(self, piece: int) -> None:
+        with self.lock:
+            if self.pieces.pop(piece, None) is not None:
+                self.weight -= self.catalog.pieces[piece].weight
+
+    def _start(self, pieces: Sequence[int], now: bool) -> None:
+        if now:  # a thread of its own would also have memory of its own, which is slow to touch for the first time
+            future: Future[Held] = Future()
+            try:
+                future.set_result(self._load(pieces[0], self.pieces.get(pieces[0] - 1)))
+            except BaseException:
+                self.weight -= self.catalog.pieces[pieces[0]].weight
+                raise
+            self.pieces[pieces[0]] = future
+            return
+        pool = ThreadPoolExecutor(thread_count(self.catalog.local), "batchloom-read")
+        before: Future[Held] | None = None
+        for piece in pieces:
+            chained = self.catalog.pieces[piece].chained
+            before = pool.submit(self._load, piece, self.pieces.get(piece - 1, before) if chained else None)
+            self.pieces[piece] = before
+        pool.shutdown(wait=False)
+
+    def _load(self, number: int, before: Future[Held] | None) -> Held:
+        catalog, piece = self.catalog, self.catalog.pieces[number]
+        if piece.chained and before is not None and number not in self.parsed:
+            wait([before])
+        if piece.fault is not None:
+            return Held.of(Objects([]), {0: Fault(None, piece.fault)})
+        if (decode := self.parsed.pop(number, None)) is not None:
+            return Held.of(*decode())
+        home, first = catalog.homes[number]
+        file = catalog.files[home]
+        file.check_unchanged()
+        reader = self.readers.pop(number, None) or catalog.format.decode(
+            file, catalog.indexes[home], catalog.schema, first
+        )
+        good, faults = next(reader)
+        if len(good) + len(faults) != piece.rows:
+            raise file.changed()
+        after = number + 1
+        while after < len(catalog.pieces) and catalog.pieces[after].chained:
+            if catalog.pieces[after].fault is None:
+                self.readers[after] = reader
+                break
+            after += 1
+        for stale in list(self.readers)[: -2 * LANES]:
+            self.readers.pop(stale, None)
+        return Held.of(good, faults)
+
+
+def _detached(column: Column) -> Column:
+    if isinstance(column, Struct):
+        return Struct(column.layout, list(map(_detached, column.fields)), len(column))
+    if isinstance(column, Jagged):
+        return Jagged.packed(column.gather()[0], column.lengths, column.form)
+    return Dense(column.gather(), column.form) if isinstance(column, Dense) else column
+
+
+def end_to_end(columns: Sequence[Column]) -> Column:
+    """As `concatenate`, for columns of one schema whose runs are packed. The result can be read again and again."""
+    if len(columns) < 2:
+        return columns[0] if columns else Objects([])
+    if all_are(columns, Struct):
+        fields = zip(*(column.fields for column in columns), strict=True)
+        return Struct(columns[0].layout, list(map(end_to_end, fields)), sum(map(len, columns)))
+    if all_are(columns, Jagged):
+        values = np.concatenate([column.values for column in columns])
+        return Jagged.packed(values, np.concatenate([column.lengths for column in columns]), columns[0].form)
+    whole = concatenate(columns)
+    if isinstance(whole, Objects):
+        return Objects(whole.items, kept=True)
+    return Dense(whole.array, whole.form, whole.index) if isinstance(whole, Dense) else whole
+
+
+def _squared(column: Column) -> Column:
+    """Lists that all have one length, such as embeddings, are gathered faster as the rows of an array."""
+    if isinstance(column, Struct):
+        return Struct(column.layout, list(map(_squared, column.fields)), len(column))
+    if isinstance(column, Jagged) and len(column.values) and (column.lengths == column.lengths[0]).all():
+        return Dense(column.values.reshape(len(column), column.lengths[0], *column.values.shape[1:]), column.form)
+    return column
