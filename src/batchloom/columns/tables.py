@@ -28,7 +28,10 @@ def from_tree(tree: Any, *, source: bool, path: Path = ()) -> Column:
         (values, form), offsets = to_numpy(tree.values), to_numpy(tree.offsets)[0].astype(np.int64)
         return Jagged(np.array(values, order="C", copy=not source or None), offsets[:-1], np.diff(offsets), form)
     if hasattr(tree, "columns") and hasattr(tree, "iloc"):
-        tree = {name: tree[name] for name in tree.columns}  # a pandas frame
+        if tree.columns.has_duplicates:  # of a pandas frame
+            name = tree.columns[tree.columns.duplicated()][0]
+            raise ValueError(f"the frame has several columns named {name!r}. Rename them.")
+        tree = {name: tree[name] for name in tree.columns}
     if (layout := layout_of(tree)) is not None:
         pairs = zip(layout.keys, layout.values(tree), strict=True)
         fields = [from_tree(value, source=source, path=(*path, key)) for key, value in pairs]
