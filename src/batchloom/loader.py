@@ -5,10 +5,15 @@ from typing import Any, Self
 
 from batchloom.columns.failure import Failure
 from batchloom.dataset import plan_of
+from batchloom.frameworks.extras import framework
+from batchloom.frameworks.keras_data import Rounds, keras_data
+from batchloom.frameworks.lightning import catch_up
+from batchloom.frameworks.targets import handover
 from batchloom.order.arguments import whole
 from batchloom.order.hashing import checked_seed
 from batchloom.order.samplers import told_epoch
-from batchloom.runtime import lookup
+from batchloom.plan.node import is_endless
+from batchloom.runtime import census, lookup
 from batchloom.runtime.epochs import Epochs
 from batchloom.runtime.meter import Stats
 from batchloom.runtime.placement import placed
@@ -30,6 +35,8 @@ class DataLoader:
     - `prefetch` bounds the batches that are made ahead.
     - `shard` is `(rank, world_size)`, "auto" to detect them, or False to give every rank everything.
     - A wait for a worker is reported after `stall_after` seconds, and is an error after `timeout`.
+
+    `to` gives the arrays as those of "numpy", "torch", "jax" or "tensorflow", and on `device` if that is named.
     """
 
     def __init__(
@@ -47,6 +54,8 @@ class DataLoader:
         worker_type: str = "process",
         prefetch: int | None = None,
         shard: tuple[int, int] | str | bool | None = None,
+        to: str | None = None,
+        device: Any = None,
         stall_after: float = 30.0,
         timeout: float | None = None,
     ) -> None:
@@ -60,9 +69,14 @@ class DataLoader:
         self.marks_valid = plan.batched and sharding.last_batch == "pad"
         """Whether each batch ends with a mask of its valid rows."""
         placement = placed(num_workers, worker_type, prefetch, stall_after, timeout)
-        self._epochs = Epochs(plan, checked_seed(seed), placement, sharding)
+        self._epochs = Epochs(plan, checked_seed(seed), placement, sharding, handover(to, device))
 
     def __iter__(self) -> Iterator[Any]:
+        reached, idle = catch_up(self)
+        if idle:
+            return iter(())
+        if reached and self._epochs.unused():  # made anew in the middle of a run, it must not repeat its first order
+            self.set_epoch(reached)
         if (epoch := told_epoch(self.batch_sampler if self.sampler is None else self.sampler)) is not None:
             self.set_epoch(epoch)
         return iter(self._epochs)
@@ -103,6 +117,21 @@ class DataLoader:
     def stats(self) -> Stats:
         """Where the time of the latest pass went, and the change most likely to help. Print it."""
         return self._epochs.meter.stats()
+
+    def as_keras(self, steps: int | None = None) -> Any:
+        """These batches for `fit`, `evaluate` and `predict` of Keras 3, on any backend and for any number of epochs.
+
+        Keras needs the `steps` of an epoch. A loader that has no `len()` counts those of its next pass.
+        """
+        framework("keras", "as_keras()")
+        plan = self._epochs.bound
+        if steps is not None:
+            steps = whole("steps", steps, 1)
+        elif not is_endless(length := plan.length()):
+            steps = len(self) if isinstance(length, int) else census.counted_steps(self._epochs.look())
+            if not steps:
+                raise ValueError("the loader has no batches to give to Keras")
+        return keras_data(Rounds(self, steps), lambda: census.batch_spec(plan))
 
     def close(self) -> None:
         """Stop the workers. A later pass starts new ones."""

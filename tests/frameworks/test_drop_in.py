@@ -13,7 +13,6 @@ import torch
 from torch.utils import data
 
 import batchloom.torch
-from batchloom.runtime.processes import Processes
 from batchloom.torch import DataLoader
 from tests.checks import message, output_of
 from tests.frameworks import datasets as made
@@ -92,8 +91,7 @@ def test_it_gives_the_batches_of_torch_and_leaves_the_generators_as_torch_does(s
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_with_workers_too():
-    pool = Processes(2)  # shared, so that torch is imported by two workers and not by two for each case
+def test_with_workers_too(pool):
     for seed in range(40):
         assert training(DataLoader, seed, 2, pool) == training(data.DataLoader, seed, 2), seed
 
@@ -137,6 +135,7 @@ def test_it_is_a_torch_loader_with_the_same_signature():
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else type(value).__name__,
 )
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from torch, after it has raised
 def test_wrong_arguments_raise_what_torch_raises(dataset, options):
     with pytest.raises(Exception) as theirs:
         list(data.DataLoader(dataset, **options))

@@ -127,4 +127,9 @@ def to_numpy(value: Any) -> tuple[Array, Form]:
     """An array of any library, without a copy where that is possible, and the form that brings it back."""
     if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; pass its .filled() and its .mask as two fields")
-    return from_tensor(value) if is_tensor_type(type(value)) else (np.asarray(value), NUMPY)
+    if is_tensor_type(type(value)):
+        return from_tensor(value)
+    if hasattr(type(value), "hasnans") and not isinstance(value.dtype, np.dtype) and value.dtype.kind != "f":
+        if value.hasnans:  # pandas would round integers to floats, and put NaN among text
+            return np.where(value.isna(), None, np.asarray(value.astype(object))), NUMPY  # type: ignore[call-overload]
+    return np.asarray(value), NUMPY

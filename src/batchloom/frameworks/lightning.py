@@ -1,14 +1,16 @@
-"""What Lightning has done with the batches that it has received, when it asks a loader for its state.
+"""What Lightning's training loop does with a loader and does not tell it.
 
-It ends an epoch without asking for the end, reads a loader with no length one batch ahead, and tells the loader of
-neither. A state of what was received would resume with an empty epoch, or skip a batch. It has no hook for a loader
-that says so, hence the look at the caller.
+It ends an epoch without asking for the end, reads a loader with no length one batch ahead, and loads a loader's state
+only from some checkpoints. Left at that, a resumed run would have an empty epoch, skip a batch, or repeat the orders
+of its first epochs. It has no hook for a loader that says any of this, hence the look at the caller.
 """
 
 import inspect
-from typing import NamedTuple
+import sys
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
+FIT_LOOPS = frozenset({"lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop"})
 
 
 class Consumer(NamedTuple):
@@ -19,12 +21,39 @@ class Consumer(NamedTuple):
 
 
 def consumer() -> Consumer:
-    """Lightning's training loop, if that is saving a checkpoint; or else one that uses all that it receives."""
-    frame = inspect.currentframe()
+    """Lightning's loop, if that is saving a checkpoint; or else one that uses all that it receives."""
+    loop = _calling_loop("on_save_checkpoint")
+    if loop is None:
+        return Consumer()
+    return Consumer(loop.epoch_loop.batch_progress.is_last_batch, len(getattr(loop._data_fetcher, "batches", ())))
+
+
+class Start(NamedTuple):
+    epoch: int = 0
+    """The epoch that Lightning has come to."""
+    idle: bool = False
+    """Whether it is resuming an epoch that has no batches left, so that the next must not begin yet."""
+
+
+def catch_up(loader: Any) -> Start:
+    """Called as `loader` is iterated. If Lightning is resuming and has kept its state from it, load that."""
+    loop = _calling_loop("setup_data")
+    given = getattr(loop and loop._combined_loader, "flattened", ())
+    if not any(each is loader for each in given):
+        return Start()
+    stateful = (each for each in given if hasattr(each, "load_state_dict"))
+    for each, state in zip(stateful, loop._combined_loader_states_to_load, strict=False):
+        if each is loader and loop._loaded_from_state_dict:
+            with suppress(ValueError):  # between epochs, Lightning lets a run go on with other data
+                loader.load_state_dict(state)
+    batches, epochs = loop.epoch_loop.batch_progress, loop.epoch_progress.total
+    finished = batches.is_last_batch and batches.total.completed == batches.total.processed
+    return Start(epochs.processed, bool(loop.restarting and finished and epochs.completed < epochs.started))
+
+
+def _calling_loop(method: str) -> Any:
+    frame = None if sys.modules.keys().isdisjoint(FIT_LOOPS) else inspect.currentframe()
     while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "on_save_checkpoint" and frame.f_globals.get("__name__") in FIT_LOOPS:
-            loop = frame.f_locals["self"]
-            return Consumer(
-                loop.epoch_loop.batch_progress.is_last_batch, len(getattr(loop._data_fetcher, "batches", ()))
-            )
-    return Consumer()
+        if frame.f_code.co_name == method and frame.f_globals.get("__name__") in FIT_LOOPS:
+            return frame.f_locals["self"]
+    return None

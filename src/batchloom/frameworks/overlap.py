@@ -8,20 +8,22 @@ T = TypeVar("T")
 
 
 def overlapped(items: Iterator[T], copy: Callable[[T], Any]) -> Iterator[Any]:
-    """`copy` of each item, run on a thread and one item ahead. The items are made in the calling thread."""
+    """`copy` of each item, run on a thread and one item ahead.
+
+    Items are made in the calling thread, and never during a copy: whatever makes them may reuse its buffers.
+    """
     with ThreadPoolExecutor(1, "batchloom-copy") as thread:
-        held: Future[Any] | None = None
-        try:
-            for item in items:
-                ready, held = held, thread.submit(copy, item)
-                del item
-                if ready is not None:
-                    if ready.exception() is not None:
-                        held = None
-                    yield ready.result()
-        except Exception:
-            if held is not None:  # what came before the error is still delivered
-                yield held.result()
-            raise
-        if held is not None:
-            yield held.result()
+
+        def start() -> Future[Any] | None:
+            try:
+                return next((thread.submit(copy, item) for item in items), None)
+            except Exception as error:  # raised in its turn, after the item before it
+                failed: Future[Any] = Future()
+                failed.set_exception(error)
+                return failed
+
+        coming = start()
+        while coming is not None:
+            ready = coming.result()
+            coming = start()
+            yield ready

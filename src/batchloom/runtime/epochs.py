@@ -6,10 +6,13 @@ from itertools import islice
 from typing import Any
 
 from batchloom.columns.failure import Failure
+from batchloom.frameworks.handover import Handover
+from batchloom.frameworks.lightning import consumer
 from batchloom.order.hashing import fresh_seed
 from batchloom.plan.graph import bind, derived_seeds, for_pass
 from batchloom.plan.node import Node
 from batchloom.runtime import state
+from batchloom.runtime.delivery import Ahead, Delivery
 from batchloom.runtime.meter import Meter
 from batchloom.runtime.passes import ALONE, INLINE, Pass
 from batchloom.runtime.placement import Placement
@@ -24,8 +27,10 @@ class Epochs:
         seed: int | None = None,
         placement: Placement = INLINE,
         find_ranks: Callable[[], Ranks] | None = None,
+        handover: Handover | None = None,
     ) -> None:
         self.plan, self.given_seed, self.placement, self.find_ranks = plan, seed, placement, find_ranks
+        self.handover = handover
         self.failures: list[Failure] = []
         """The samples that the latest pass has skipped."""
         self.meter = Meter()
@@ -40,12 +45,12 @@ class Epochs:
 
     def _move_to(self, start: Place) -> None:
         self.start = start
-        self.unfinished: Pass | None = None
+        self.unfinished: Delivery | None = None
         """The pass that began at `start`, while it runs and after it is abandoned."""
         self.after_a_look = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self.plan, self.given_seed, self.placement, self.find_ranks
+        arguments = self.plan, self.given_seed, self.placement, self.find_ranks, self.handover
         return Epochs, arguments, (self.seed, self.seeds, self._next_start())
 
     def __setstate__(self, saved: tuple[int, list[int], Place]) -> None:
@@ -54,9 +59,12 @@ class Epochs:
     def ranks(self) -> Ranks:
         return ALONE if self.find_ranks is None else self.find_ranks()
 
+    def unused(self) -> bool:
+        return self._next_start() == Place()
+
     def _only_looked(self) -> bool:
         last = self.unfinished
-        return last is not None and last.steps == 1 and last.ranks.world > 1
+        return last is not None and last.steps == 1 and last.source.ranks.world > 1
 
     def _next_start(self) -> Place:
         if self.unfinished is None or not self.unfinished.steps or (self._only_looked() and not self.after_a_look):
@@ -70,20 +78,25 @@ class Epochs:
 
     def __iter__(self) -> Iterator[Any]:
         start, after_a_look = self._next_start(), self._only_looked()
-        this = self._pass(start)
+        kind = Ahead if self.handover is not None and self.handover.ahead else Delivery
+        this = kind(self._pass(start), self.handover)
         self.start, self.unfinished, self.after_a_look = start, this, after_a_look
-        self.failures, self.meter = this.runner.failures, this.runner.meter
+        self.failures, self.meter = this.source.runner.failures, this.source.runner.meter
         yield from this
         if self.unfinished is this:
             self._move_to(Place(start.epoch + 1))
 
     def peek(self) -> Any:
         running = self.unfinished
-        start = self._next_start() if running is None or running.runner.closed else running.place()
+        start = self._next_start() if running is None or running.closed else running.place()
         for place in (start, Place(start.epoch + 1)):
             for element in islice(self._pass(place, looking=True), 1):
-                return element
+                return element if self.handover is None else self.handover.arrived(self.handover(element))
         raise ValueError("there is nothing to peek at: the loader is empty")
+
+    def look(self) -> Pass:
+        """The whole of the next epoch, as a pass that uses nothing up."""
+        return self._pass(Place(self._next_start().epoch), looking=True)
 
     def set_epoch(self, epoch: int) -> None:
         untouched = self.unfinished is None or self.unfinished.steps <= 1
@@ -92,7 +105,9 @@ class Epochs:
     def save(self) -> dict[str, Any]:
         if self.unfinished is None:
             return state.save(state.signature(for_pass(self.bound)), self.seed, self.seeds, self.start)
-        return state.save(self.unfinished.signature, self.seed, self.seeds, self.unfinished.place())
+        (done, unused), this = consumer(), self.unfinished
+        place = Place(self.start.epoch + 1) if done and this.steps else this.place(unused)
+        return state.save(this.source.signature, self.seed, self.seeds, place)
 
     def load(self, saved: Any) -> None:
         self._reset(*state.load(saved, for_pass(self.plan), self.given_seed))

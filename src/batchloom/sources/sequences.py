@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from os import urandom
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 from batchloom.blocks.block import Block, Mapped, Ready, Stage
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
-from batchloom.columns.column import Column, Dense, Objects
+from batchloom.columns.column import Column, Dense, Objects, slices
 from batchloom.columns.forms import PYTHON, is_tensor_type
 from batchloom.columns.tables import from_tree
 from batchloom.plan.node import Length, Node, node
@@ -21,6 +22,9 @@ from batchloom.sources.arrays import Arrays
 from batchloom.sources.torch_datasets import batched_read, tensor_columns
 from batchloom.stages.calls import function_name
 from batchloom.stages.per_sample import PerSample
+
+READ_ROWS = 64
+"""How many samples a batched read gives at once to code that takes them one by one."""
 
 
 class Fetch(PerSample):
@@ -33,6 +37,13 @@ class Fetch(PerSample):
         return type(self.fn()), getattr(self.fn, "fn", None)
 
     def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
+        count = len(block)
+        if count == 1 or batched_read(self.fn()) is None:
+            return self._singly(block, scope)
+        parts = map(block.take, slices([*range(0, count, READ_ROWS), count]))
+        return chain.from_iterable(part.compute(scope).samples() for part in parts)
+
+    def _singly(self, block: Mapped, scope: Scope) -> Iterator[Any]:
         return self.call(self.fn().__getitem__, block.origins.numbers.tolist(), block, scope)
 
     def compute(self, block: Mapped, scope: Scope) -> Column:
@@ -43,7 +54,7 @@ class Fetch(PerSample):
                 samples = read_many(numbers)
             except Exception as error:
                 # Read one by one, the sample at fault shows itself. If none does, the fault is the whole call's.
-                column = Objects(list(self.rows(block, scope)))
+                column = Objects(list(self._singly(block, scope)))
                 failed = (block.origins.failure(row, error, self.name) for row in range(len(numbers)))
                 return column if column.failures() else Objects(list(failed))
             if isinstance(samples, list | tuple) and len(samples) == len(numbers):
@@ -137,6 +148,8 @@ def from_sequence(data: Any) -> Node:
         return Arrays(from_tree(data, source=True))
     if (columns := tensor_columns(data)) is not None:
         return Arrays(columns)
+    if kind.__name__.endswith("DatasetDict"):
+        raise TypeError(f"a {kind.__name__} holds several datasets. Pass one of them: {', '.join(map(str, data))}.")
     if isinstance(data, dict) and data and 0 not in data:
         raise TypeError("a dict is not a sequence of samples. For a dict of columns, use from_tensor_slices().")
     if isinstance(data, str | bytes):

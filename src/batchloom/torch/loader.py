@@ -1,13 +1,14 @@
 """The drop-in DataLoader."""
 
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from torch.utils import data
 
-from batchloom.frameworks.lightning import consumer
+from batchloom.frameworks.lightning import catch_up, consumer
 from batchloom.runtime.launch import detect
 from batchloom.runtime.processes import Processes
 from batchloom.torch import progress
@@ -41,7 +42,9 @@ class DataLoader(data.DataLoader[Sample]):  # type: ignore[misc]
     """Persistent workers."""
     _forks = False
 
-    def __iter__(self) -> Indexed | Streaming:
+    def __iter__(self) -> Iterator[Any]:
+        if catch_up(self).idle:
+            return iter(())
         if self.timeout and not self.num_workers:
             raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
         if self.num_workers:
