@@ -1,7 +1,7 @@
-"""Short vectors of float32 for Numba kernels, which LLVM maps to whatever SIMD the processor has.
+"""Vectors for Numba kernels, which LLVM maps to whatever SIMD the processor has.
 
-No compiler vectorises a filter along a row of interleaved channels unaided. Nothing here fuses a multiplication
-with an addition, so every processor gives the same bytes. Addresses are plain integers, and are not checked.
+Nothing here fuses a multiplication with an addition, so every processor gives the same bytes. Addresses are
+plain integers, and are not checked.
 """
 
 from typing import Any
@@ -11,71 +11,68 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-BYTE, WORD, FLOAT = ir.IntType(8), ir.IntType(32), ir.FloatType()
+LANES, TILE = 32, 16
+BYTE, WORD = ir.IntType(8), ir.IntType(32)
+BYTES, WORDS, FLOATS = (ir.VectorType(element, LANES) for element in (BYTE, WORD, ir.FloatType()))
 
 
-class Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, count: int) -> None:
-        super().__init__(f"Lanes({count})")
-        self.count = count
+class Sums(types.Type):  # type: ignore[misc]
+    """`LANES` of float32."""
 
 
-def _model(manager: Any, kind: Lanes) -> Any:
-    return models.PrimitiveModel(manager, kind, ir.VectorType(FLOAT, kind.count))
+SUMS = Sums("Sums")
+register_model(Sums)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 
 
-def _pointer(builder: Any, address: Any, element: Any, count: int) -> Any:
-    return builder.inttoptr(address, ir.VectorType(element, count).as_pointer())
+def _halves(typing: Any) -> Any:
+    return SUMS(), lambda *_: ir.Constant(FLOATS, [0.5] * LANES)
 
 
-def _zeros(typing: Any, count: Any) -> Any:
+def _add(typing: Any, sums: Any, address: Any, weight: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return ir.Constant(ir.VectorType(FLOAT, count.literal_value), None)
+        total, place, factor = arguments
+        values = builder.uitofp(builder.load(builder.inttoptr(place, BYTES.as_pointer()), align=1), FLOATS)
+        single = builder.insert_element(ir.Constant(FLOATS, None), factor, WORD(0))
+        factors = builder.shuffle_vector(single, single, ir.Constant(WORDS, None))
+        return builder.fadd(total, builder.fmul(values, factors))
 
-    return Lanes(count.literal_value)(count), generate
-
-
-def _adding(element: Any) -> Any:
-    def add(typing: Any, total: Lanes, address: Any, weight: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            sums, place, factor = arguments
-            values = builder.load(_pointer(builder, place, element, total.count), align=1)
-            values = values if element is FLOAT else builder.uitofp(values, sums.type)
-            single = builder.insert_element(ir.Constant(sums.type, None), factor, WORD(0))
-            factors = builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(WORD, total.count), None))
-            return builder.fadd(sums, builder.fmul(values, factors))
-
-        return total(total, types.int64, types.float32), generate
-
-    return intrinsic(add)
+    return SUMS(SUMS, types.int64, types.float32), generate
 
 
-def _storing(element: Any) -> Any:
-    def store(typing: Any, address: Any, total: Lanes) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            place, values = arguments
-            values = values if element is FLOAT else _as_bytes(builder, values, total.count)
-            builder.store(values, _pointer(builder, place, element, total.count), align=1)
+def _store(typing: Any, address: Any, sums: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values, kind = builder.fptosi(arguments[1], WORDS), ir.FunctionType(WORDS, [WORDS, WORDS])
+        for name, bound in (("smax", 0), ("smin", 255)):
+            clamp = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}i32")
+            values = builder.call(clamp, [values, ir.Constant(WORDS, [bound] * LANES)])
+        builder.store(builder.trunc(values, BYTES), builder.inttoptr(arguments[0], BYTES.as_pointer()), align=1)
 
-        return types.void(types.int64, total), generate
-
-    return intrinsic(store)
-
-
-def _as_bytes(builder: Any, values: Any, count: int) -> Any:
-    words = ir.VectorType(WORD, count)
-    values = builder.fptosi(builder.fadd(values, ir.Constant(values.type, [0.5] * count)), words)
-    for name, bound in (("smax", 0), ("smin", 255)):
-        kind = ir.FunctionType(words, [words, words])
-        clamp = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{count}i32")
-        values = builder.call(clamp, [values, ir.Constant(words, [bound] * count)])
-    return builder.trunc(values, ir.VectorType(BYTE, count))
+    return types.void(types.int64, SUMS), generate
 
 
-register_model(Lanes)(_model)
-zeros = intrinsic(prefer_literal=True)(_zeros)
-"""`zeros(count)`, for a constant count."""
-add_bytes, add_floats = _adding(BYTE), _adding(FLOAT)
-"""`add_bytes(total, address, weight)` gives `total` plus `weight` times the values at `address`."""
-store_bytes, store_floats = _storing(BYTE), _storing(FLOAT)
-"""`store_bytes(address, total)` rounds and clamps."""
+def _transpose(typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def lines(address: Any, stride: Any) -> list[Any]:
+            places = (builder.add(address, builder.mul(stride, stride.type(line))) for line in range(TILE))
+            return [builder.inttoptr(place, ir.VectorType(BYTE, TILE).as_pointer()) for place in places]
+
+        half = TILE // 2
+        woven = [lane // 2 + lane % 2 * TILE for lane in range(2 * TILE)]
+        masks = [ir.Constant(ir.VectorType(WORD, TILE), each) for each in (woven[:TILE], woven[TILE:])]
+        rows = [builder.load(line, align=1) for line in lines(*arguments[:2])]
+        for _ in range(half.bit_length()):  # each round turns the bits of a byte's place in the tile by one
+            rows = [builder.shuffle_vector(rows[row], rows[row + half], mask) for row in range(half) for mask in masks]
+        for row, line in zip(rows, lines(*arguments[2:]), strict=True):
+            builder.store(row, line, align=1)
+
+    return types.void(*[types.int64] * 4), generate
+
+
+halves = intrinsic(_halves)
+"""Where a sum starts, so that dropping its fraction rounds it."""
+add = intrinsic(_add)
+"""`add(sums, address, weight)` gives `sums` plus `weight` times the bytes at `address`."""
+store = intrinsic(_store)
+"""`store(address, sums)` writes them as bytes, clamped."""
+transpose = intrinsic(_transpose)
+"""`transpose(source, its stride, target, its stride)` moves a square of `TILE` by `TILE` bytes."""

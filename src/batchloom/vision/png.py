@@ -7,7 +7,7 @@ from isal import isal_zlib
 
 from batchloom.columns.forms import Array
 from batchloom.vision import pillow_formats
-from batchloom.vision.compiling import INTEGER, kernel, reads, writes
+from batchloom.vision.compiling import INTEGER, at, kernel, part, reads, writes
 from batchloom.vision.pictures import Need, Picture, Pixels, check_size
 
 CHUNK, HEADER = struct.Struct(">I4s"), struct.Struct(">4sIIBB3s")
@@ -15,7 +15,6 @@ CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 """By colour type."""
 TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 PLAIN, SUB, UP, AVERAGE, PAETH = range(5)
-at = np.uint64
 
 
 class Png(Picture):
@@ -33,7 +32,8 @@ class Png(Picture):
         # A row of zeros above the image and a pixel of zeros to its left spare the filters their edge cases.
         out = np.empty((1 + height, 1 + width, channels), np.uint8)
         lines = np.frombuffer(filtered, np.uint8)
-        if len(lines) < size or not _unfilter(lines.reshape(need.bottom, -1), channels, out.reshape(1 + height, -1)):
+        count, flat = min(need.right, width) * channels, out.reshape(1 + height, -1)
+        if len(lines) < size or not _unfilter(lines.reshape(need.bottom, -1), count, channels, flat):
             return Pixels(pillow_formats.decoded(self.data, exif=False))  # which says what is wrong
         return Pixels(out[1:, 1:, :3] if channels >= 3 else np.broadcast_to(out[1:, 1:, :1], self.shape))
 
@@ -67,10 +67,18 @@ def _may_orient(text: bytes) -> bool:
     return text.startswith(b"Raw profile type exif") or b"tiff:Orientation" in text
 
 
-@kernel((reads("uint8", 2), INTEGER, writes("uint8", 2)))
-def _unfilter(lines: Array, channels: int, out: Array) -> bool:
-    """Whether every line has a filter that exists."""
-    count = lines.shape[1] - 1
+@part
+def _paeth(left: int, up: int, corner: int) -> int:
+    """Whichever is nearest to left + up - corner. It picks with masks, as no processor predicts these branches."""
+    below = up - left & up - left >> 63
+    low, high, threshold = left + below, up - below, 3 * corner - left - up
+    chosen = low + (corner - low & threshold - high >> 63)
+    return high + (chosen - high & low - threshold >> 63)
+
+
+@kernel((reads("uint8", 2), INTEGER, INTEGER, writes("uint8", 2)))
+def _unfilter(lines: Array, count: int, channels: int, out: Array) -> bool:
+    """The first `count` bytes of each line. Whether every line has a filter that exists."""
     for x in range(out.shape[1]):
         out[0, x] = 0
     for y in range(len(lines)):
@@ -92,9 +100,7 @@ def _unfilter(lines: Array, channels: int, out: Array) -> bool:
         elif kind == PAETH:
             for x in range(count):
                 left, up, corner = np.int64(row[x]), np.int64(above[at(x + channels)]), np.int64(above[x])
-                to_left, to_up, to_corner = abs(up - corner), abs(left - corner), abs(left + up - 2 * corner)
-                other = up if to_up <= to_corner else corner
-                row[at(x + channels)] = line[x] + (left if to_left <= min(to_up, to_corner) else other)
+                row[at(x + channels)] = line[x] + _paeth(left, up, corner)
         else:
             return False
     return True

@@ -1,14 +1,13 @@
 """The loops that carry out a `Step`, with the filters and the sampling grid of Pillow."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numba import njit
 
+from batchloom.columns.compiled import CACHE_LINE, PREFETCHED_LINES
 from batchloom.columns.forms import Array
-from batchloom.vision.compiling import INTEGER, kernel, reads, writes
+from batchloom.columns.kernels import prefetch
+from batchloom.vision.compiling import INTEGER, at, kernel, part, reads, writes
 from batchloom.vision.geometry import (
     BICUBIC,
     BILINEAR,
@@ -25,21 +24,9 @@ from batchloom.vision.geometry import (
     START,
     STEP,
 )
-from batchloom.vision.lanes import add_bytes, add_floats, store_bytes, store_floats, zeros
+from batchloom.vision.lanes import LANES, TILE, add, halves, store, transpose
 
-RUN = 32
-"""The values of a row that are filtered down the image at once."""
-PIXEL = 4
-"""The most channels that are filtered along a row."""
-BAND = 4
-"""The rows that are filtered along at once, sharing their weights."""
-FLOAT_BYTES = 4
 PADDING = -1
-
-part: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
-at = np.uint64  # an index that cannot be negative needs no check
 
 
 @part
@@ -105,51 +92,62 @@ def _span(firsts: Array, weights: Array) -> tuple[int, int]:
 
 
 @part
+def _blend(source: int, stride: int, weights: Array, row: int, target: int, length: int) -> None:
+    """The weighted sum of lines of at least `LANES` bytes."""
+    for run in range(0, length, LANES):
+        x, sums = min(run, length - LANES), halves()
+        for tap in range(weights.shape[1]):
+            sums = add(sums, source + tap * stride + x, weights[at(row), at(tap)])
+        store(target + x, sums)
+
+
+@part
 def _filter(image: Array, rows: tuple[Array, Array], columns: tuple[Array, Array], out: Array) -> None:
-    """Down the image into a band of float rows, then along those."""
+    """Down the image into a band of rows, which is transposed so that filtering along it is the same job."""
     (tops, down), (lefts, along) = rows, columns
     (top, height), (left, width) = _span(tops, down), _span(lefts, along)
     channels = image.shape[2]
-    values, stride = max(width * channels, RUN), image.strides[0]
+    values, stride = max(width * channels, LANES), image.strides[0]
     source = np.int64(image.ctypes.data) + top * stride + left * channels
-    usable = image.strides[1] == channels and (image.strides[2] == 1 or channels == 1) and width * channels >= RUN
+    usable = image.strides[1] == channels and (image.strides[2] == 1 or channels == 1) and width * channels >= LANES
     packed = np.empty((0 if usable else height, values), np.uint8)
     if not usable:
-        for y in range(height):
-            for channel in range(channels):
-                for x in range(width):
-                    packed[at(y), at(x * channels + channel)] = image[at(top + y), at(left + x), at(channel)]
+        _copy(image, _run(top, height), _run(left, width), packed)
         source, stride = np.int64(packed.ctypes.data), values
-    band, done = np.empty((BAND, values + PIXEL), np.float32), np.empty((BAND, out.shape[1] + PIXEL), np.uint8)
-    band.fill(0)
-    floats, gap, results, pitch = np.int64(band.ctypes.data), band.strides[0], np.int64(done.ctypes.data), done.shape[1]
-    for first in range(0, len(out), BAND):
-        count = min(BAND, len(out) - first)
+    # An odd number of cache lines, so that the rows of a band do not compete for one set of the cache.
+    pitch = (max(values, out.shape[1]) + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE | CACHE_LINE
+    scratch = np.empty(3 * LANES * pitch + CACHE_LINE, np.uint8)
+    start = -np.int64(scratch.ctypes.data) % CACHE_LINE
+    band = np.int64(scratch.ctypes.data) + start
+    turned, blended, pixel = band + LANES * pitch, band + 2 * LANES * pitch, channels * LANES
+    for first in range(0, len(out), LANES):
+        count = min(LANES, len(out) - first)
         for row in range(count):
-            line = source + (tops[first + row] - top) * stride
-            for run in range(0, values, RUN):
-                x, total = min(run, values - RUN), zeros(RUN)
-                for tap in range(down.shape[1]):
-                    total = add_bytes(total, line + tap * stride + x, down[at(first + row), at(tap)])
-                store_floats(floats + row * gap + x * FLOAT_BYTES, total)
+            _blend(source + (tops[first + row] - top) * stride, stride, down, first + row, band + row * pitch, values)
+        for x in range(0, values, TILE):
+            for y in range(0, count, TILE):
+                transpose(band + y * pitch + x, pitch, turned + x * LANES + y, LANES)
+        ahead, last = tops[min(first + LANES, len(out) - 1)], tops[min(first + 2 * LANES, len(out) - 1)]
         for x in range(len(lefts)):
-            place = floats + (lefts[at(x)] - left) * channels * FLOAT_BYTES
-            a = b = c = d = zeros(PIXEL)
-            for tap in range(along.shape[1]):
-                weight = along[at(x), at(tap)]
-                a, b = add_floats(a, place, weight), add_floats(b, place + gap, weight)
-                c, d = add_floats(c, place + 2 * gap, weight), add_floats(d, place + 3 * gap, weight)
-                place += channels * FLOAT_BYTES
-            place = results + x * channels  # the lanes beyond a pixel's channels are overwritten by the next pixel
-            store_bytes(place, a)
-            store_bytes(place + pitch, b)
-            store_bytes(place + 2 * pitch, c)
-            store_bytes(place + 3 * pitch, d)
+            if usable and x < abs(last - ahead):  # a cached image lies in slow memory, and this loop reads none of it
+                for run in range(0, values, PREFETCHED_LINES * CACHE_LINE):
+                    prefetch(image, (min(ahead, last) + x) * stride + left * channels + run, values - run)
+            _blend(turned + (lefts[at(x)] - left) * pixel, pixel, along, x, blended + x * pixel, pixel)
+        for x in range(0, out.shape[1], TILE):
+            for y in range(0, count, TILE):
+                transpose(blended + x * LANES + y, LANES, band + y * pitch + x, pitch)
         for row in range(count):
             for x in range(out.shape[1]):
-                out[at(first + row), at(x)] = done[at(row), at(x)]
+                out[at(first + row), at(x)] = scratch[at(start + row * pitch + x)]
     packed[:0].fill(0)  # Numba frees an array after its last use by name
-    band[:0].fill(0)
+
+
+@part
+def _run(start: int, count: int) -> Array:
+    numbers = np.empty(count, np.int64)
+    for each in range(count):
+        numbers[each] = start + each
+    return numbers
 
 
 @part
@@ -214,7 +212,7 @@ def resample(
     column_shift: int,
     out: Array,
 ) -> None:
-    """Makes each of `out` from the image at its `index`, by its `axes`. Only "nearest" takes over 4 channels."""
+    """Makes each of `out` from the image at its `index`, by its `axes`."""
     count, height, width, channels = out.shape
     flat = out.reshape(count, height, width * channels)
     rows, columns, line = np.empty(height, np.int64), np.empty(width, np.int64), np.empty(width * channels, np.uint8)
