@@ -1,7 +1,7 @@
 """Data that is cheap to read only a page at a time, such as a file past its budget, and what plans make of it."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,10 @@ from batchloom.columns.kernels import offsets_of
 from batchloom.order.hashing import fold, uniform
 from batchloom.order.permutation import permutation
 from batchloom.plan.batch import Batch
-from batchloom.plan.chunks import Chunk, Cursor
 from batchloom.plan.combine import Concatenate, Zip
 from batchloom.plan.filter import Sifted
 from batchloom.plan.map import Map
-from batchloom.plan.node import Node, Walk, count_of
-from batchloom.plan.positions import Positions
+from batchloom.plan.node import Node, count_of
 from batchloom.plan.repeat import Repeat
 from batchloom.plan.select import Select
 from batchloom.plan.slice import Slice
@@ -33,8 +31,6 @@ class Pages(NamedTuple):
     """The share of a window that each takes."""
     chained: Array
     """Whether the only way to a page is through the one before, as in a gzip file."""
-    step: int
-    """How many rows to read at once."""
     warm: Callable[[Sequence[int]], object]
     """Says which pages will be read next."""
 
@@ -69,10 +65,9 @@ class Paged:
         raise NotImplementedError
 
 
-def scan(plan: Node, step: int, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-    length = count_of(plan)
-    for start in range(cursor or 0, length, step):
-        yield Chunk(plan.read(Positions(np.arange(start, min(start + step, length)), walk.epoch)), int, start)
+def is_scan(numbers: Array) -> bool:
+    """Whether a read looks like a step through the rows in order, so that it pays to read ahead."""
+    return len(numbers) > 1 and bool((numbers[1:] > numbers[:-1]).all())
 
 
 def pages_of(plan: Node) -> Pages | None:
@@ -98,7 +93,7 @@ def pages_of(plan: Node) -> Pages | None:
         return pages._replace(edges=(-((plan.start - pages.edges) // plan.step)).clip(0, count_of(plan)))
     if isinstance(plan, Batch | Window):  # an element that lies across two pages costs a little more, and no error
         edges = (pages.edges / max(1, pages.edges[-1]) * count_of(plan)).astype(np.int64)
-        return pages._replace(edges=edges, step=max(1, pages.step * plan.parent.span // plan.span))
+        return pages._replace(edges=edges)
     rows = plan.indices if isinstance(plan, Select) else plan.found[0] if plan.found else None
     if rows is None or (rows[1:] < rows[:-1]).any():
         return None
@@ -121,12 +116,11 @@ def _end_to_end(plans: Sequence[Node]) -> Pages | None:
         offsets_of(np.concatenate([np.diff(part.edges) for part in parts])),
         np.concatenate([part.weights for part in parts]),
         np.concatenate([part.chained for part in parts]),
-        min(part.step for part in parts),
         warm,
     )
 
 
 def _like(pages: Pages, length: int) -> Pages:
     """Rows in memory, cut into pages so that they are spread among those of a file."""
-    edges = np.append(np.arange(0, length, pages.step), length)
-    return Pages(edges, np.zeros(len(edges) - 1), np.zeros(len(edges) - 1, bool), pages.step, lambda wanted: None)
+    edges = np.append(np.arange(0, length, max(1, length // len(pages.weights))), length)
+    return Pages(edges, np.zeros(len(edges) - 1), np.zeros(len(edges) - 1, bool), lambda wanted: None)

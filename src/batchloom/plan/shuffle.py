@@ -1,6 +1,6 @@
 """shuffle: a permutation of indexed data, of pages and then their rows, or a sliding buffer over a stream."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -13,12 +13,12 @@ from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of
 from batchloom.order.hashing import Key, fold
 from batchloom.order.permutation import permutation, permute
-from batchloom.plan.chunks import Chunk, Cursor, Tape
+from batchloom.plan.chunks import Tape
 from batchloom.plan.filter import random_access
 from batchloom.plan.graph import nodes
 from batchloom.plan.map import Map
-from batchloom.plan.node import Length, Node, Seeded, Unary, Walk, count_of, is_endless, node
-from batchloom.plan.paging import Paged, Pages, pages_of, scan
+from batchloom.plan.node import Length, Node, Seeded, Unary, count_of, is_endless, node
+from batchloom.plan.paging import Paged, Pages, is_scan, pages_of
 from batchloom.plan.positions import Positions
 from batchloom.plan.select import Select
 from batchloom.plan.windowed import Pool, Step, Windowed, fixed_window
@@ -76,7 +76,7 @@ class PageShuffle(Shuffle, Paged):
             return None
         _, starts, windows = self._round(int(self.epoch_key(0)))
         count = len(windows) - 1
-        return Pages(starts[windows], np.ones(count), np.zeros(count, bool), self.below.step, lambda wanted: None)
+        return Pages(starts[windows], np.ones(count), np.zeros(count, bool), lambda wanted: None)
 
     @cached_property
     def _round(self) -> Callable[[int], _Round]:
@@ -94,7 +94,7 @@ class PageShuffle(Shuffle, Paged):
         if self.below is None:
             return super().read(positions)
         block = self.parent.read(positions.at(positions.by_epoch(self._moved)))
-        if isinstance(positions.epoch, int) and len(block) > 1:
+        if isinstance(positions.epoch, int) and is_scan(positions.numbers):
             self._look_ahead(positions.epoch, int(positions.numbers[-1]))
         return block
 
@@ -119,9 +119,6 @@ class PageShuffle(Shuffle, Paged):
             both = pages[windows[window] : windows[window + 2]]
             if self.below.weights[both].sum() <= 2.1:  # oversized pages leave no room for more
                 self.below.warm(both.tolist())
-
-    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        return super().chunks(walk, cursor) if self.below is None else scan(self, self.below.step, walk, cursor)
 
     def options(self) -> Sequence[Any]:
         return self.reshuffle, *(f"pages {pages.checksum():08x}" for pages in _source_pages(self.parent))

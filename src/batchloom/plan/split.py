@@ -12,6 +12,7 @@ from batchloom.order.hashing import fold, stage_key, uniform
 from batchloom.order.permutation import permutation
 from batchloom.order.quota import Quota
 from batchloom.plan.node import Node, count_of, node
+from batchloom.plan.paging import pages_of
 from batchloom.plan.select import Select
 from batchloom.plan.shuffle import Shuffle
 from batchloom.plan.slice import Slice
@@ -67,7 +68,11 @@ def split_indexed(parent: Node, fractions: Array, seed: int, shuffle: bool, stra
     sizes = np.floor(exact + 1e-9).astype(np.int64)
     sizes[np.argsort(sizes - exact, kind="stable")[: length - sizes.sum()]] += 1
     edges = [0, *accumulate(sizes.tolist())]
+    paged = pages_of(parent) is not None  # then it is cheap to read only in order, so its parts keep that
     if stratify is None and group is None:
+        if shuffle and paged:
+            order = permutation(length, stage_key("split", seed))
+            return [Select(parent, np.sort(order[start:stop])) for start, stop in pairwise(edges)]
         source = SplitOrder(parent, seed, reshuffle=False) if shuffle else parent
         return [Slice(source, start, stop) for start, stop in pairwise(edges)]
 
@@ -90,7 +95,7 @@ def split_indexed(parent: Node, fractions: Array, seed: int, shuffle: bool, stra
     cuts = _spread(np.searchsorted(ends - weights[line] / 2, edges), sizes > 0)
     part_of = np.empty(len(weights), np.int64)
     part_of[line] = np.repeat(np.arange(len(sizes)), np.diff(cuts))
-    rows = permutation(length, fold(key, 0)) if shuffle else np.arange(length)
+    rows = permutation(length, fold(key, 0)) if shuffle and not paged else np.arange(length)
     parts = part_of[units[rows]]
     return [Select(parent, rows[parts == part]) for part in range(len(sizes))]
 

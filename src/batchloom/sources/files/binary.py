@@ -48,19 +48,20 @@ class Binary(Framed):
                 size = max(needed, min(2 * size, MAX_RECORD))
             else:
                 del data
-                fault = fault or (too_large("the record", MAX_RECORD) if needed > MAX_RECORD else CUT)
-                if self._recover(stream) and fault is CUT:
-                    fault = "the record's length is damaged: it reaches past the end of the file"
-                yield Span(start, start, fault=fault)
+                if fault is None and needed <= MAX_RECORD:
+                    stream.skip(size)
+                    yield Span(start, start, fault=CUT)
+                    return
+                self._recover(stream)
+                yield Span(start, start, fault=fault or too_large("the record", MAX_RECORD))
                 size = self.piece_bytes
 
-    def _recover(self, stream: Stream) -> bool:
+    def _recover(self, stream: Stream) -> None:
         stream.skip(1)
         size = 1 << 11
         while data := stream.peek(size):
             if (found := self.next_record(data, stream.offset)) is not None:
                 stream.skip(found)
-                return True
+                return
             stream.skip(len(data) if len(data) < size else size - 512)  # a header may lie across the edge
             size = min(2 * size, RANGE)
-        return False

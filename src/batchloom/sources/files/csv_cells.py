@@ -13,8 +13,8 @@ EMPTY, BOOL, INT, LONG, FLOAT, TEXT = "empty", "boolean", "integer", "long integ
 COMMA, DOTTED = "float with a decimal comma", "1.234"
 """A dotted column may have decimal points or thousands points, and only other cells can tell."""
 EXACT = 1 << 53
-WITH_COMMA = r"^-?(0|[1-9]\d{0,14}|[1-9]\d{0,2}([. \x{a0}\x{202f}]\d{3}){1,4})(,\d+)?([eE][-+]?\d+)?$"
-WITH_DOTS = r"^-?(0|[1-9]\d{0,14}|[1-9]\d{0,2}\.\d{3})$"
+WITH_COMMA = r"^-?(0|[1-9]\d{0,15}|[1-9]\d{0,2}([. \x{a0}\x{202f}]\d{3}){1,4})(,\d+)?([eE][-+]?\d+)?$"
+WITH_DOTS = r"^-?(0|[1-9]\d{0,15}|[1-9]\d{0,2}\.\d{3})$"
 WIDER = {(INT, LONG), (INT, FLOAT), (INT, COMMA), (INT, DOTTED), (DOTTED, COMMA), (DOTTED, FLOAT)}
 GLANCE = 8
 

@@ -16,5 +16,9 @@ class FileError(ValueError):
     """A file, or a record of one, cannot be read as its format."""
 
 
+class FileChangedError(OSError):
+    """A file is no longer the one that was indexed."""
+
+
 def too_large(what: str, limit: int) -> str:
     return f"{what} is larger than the limit of {limit:,} bytes"

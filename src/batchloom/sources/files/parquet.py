@@ -102,6 +102,8 @@ def _stretches(reader: Any, leaves: list[int], step: int, first: Piece) -> Itera
 
 
 def _weight(chunk: Any, column: Any, rows: int) -> int:
+    if chunk.physical_type != column.physical_type:  # asking such a chunk for its statistics would end the process
+        raise pa.ArrowInvalid("a column chunk is not of its column's type")
     count, stats = max(0, chunk.num_values), chunk.statistics
     gaps = OBJECT_BYTES * rows if stats is not None and stats.has_null_count and stats.null_count else 0
     gaps += 2 * OBJECT_BYTES * rows * max(0, column.max_repetition_level - (chunk.physical_type in WIDTHS))

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from batchloom.sources.files.limits import FileChangedError
+
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 
@@ -40,7 +42,7 @@ class File(NamedTuple):
             raise self.changed()
 
     def changed(self) -> OSError:
-        return OSError(f"{self.name} has changed since it was opened. Call read() again to see it as it is now.")
+        return FileChangedError(f"{self.name} has changed since it was opened. Call read() again to see it as it is.")
 
 
 def find(paths: Paths, storage_options: dict[str, Any] | None) -> list[list[File]]:

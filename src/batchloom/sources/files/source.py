@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+import math
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +15,8 @@ from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.columns.column import Column, Objects, Rows, good_rows, pick
 from batchloom.columns.forms import Array
-from batchloom.plan.chunks import Chunk, Cursor
-from batchloom.plan.node import SCAN_ROWS, Length, Node, Walk, node
-from batchloom.plan.paging import Paged, Pages, scan
+from batchloom.plan.node import SCAN_ROWS, Length, Node, node
+from batchloom.plan.paging import Paged, Pages
 from batchloom.plan.positions import Positions
 from batchloom.sources.files.catalog import Names
 from batchloom.sources.files.format import Decoded
@@ -96,16 +96,20 @@ class Files(Node, Paged):
         budget = catalog.format.budget
         weights = np.array([piece.weight for piece in catalog.pieces]) / (WINDOW * budget)
         chained = np.array([piece.chained for piece in catalog.pieces])
-        step = max(1, min(SCAN_ROWS, int(GATHERED * budget * catalog.rows / catalog.weight)))
-        return Pages(catalog.edges, weights, chained, step, self.store.warm)
+        return Pages(catalog.edges, weights, chained, self.store.warm)
+
+    @property
+    def span(self) -> int:
+        """A large row counts as several, so that a scan plans no more than may be gathered at once."""
+        catalog = self.store.catalog
+        if self.pages is None:
+            return 1
+        return math.ceil(SCAN_ROWS * catalog.weight / (GATHERED * catalog.format.budget * catalog.rows))
 
     def read(self, positions: Positions) -> Block:
-        if self.pages is not None and len(positions.numbers) > self.pages.step:
-            return Deferred(self.store, positions.numbers, self.pages.step)
+        if self.pages is not None and len(positions.numbers) > (step := max(1, SCAN_ROWS // self.span)):
+            return Deferred(self.store, positions.numbers, step)
         return _gathered(self.store, positions.numbers)
-
-    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        return super().chunks(walk, cursor) if self.pages is None else scan(self, self.pages.step, walk, cursor)
 
     def column(self) -> Column | None:
         whole = self.store.all() if self.store.catalog.fits else None

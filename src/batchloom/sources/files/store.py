@@ -14,7 +14,7 @@ from batchloom.blocks.combined import locate
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct
 from batchloom.columns.forms import Array
 from batchloom.columns.joining import all_are, concatenate
-from batchloom.plan.paging import LANES
+from batchloom.plan.paging import LANES, is_scan
 from batchloom.sources.files.catalog import Catalog
 from batchloom.sources.files.concurrency import thread_count
 from batchloom.sources.files.format import Decoded, Fault
@@ -68,11 +68,13 @@ class Store:
         if self.whole is not None:
             return self.whole.take(numbers)
         catalog, groups = self.catalog, list(locate(numbers, self.catalog.edges))
-        scanning = len(numbers) > 1 and bool((numbers[1:] > numbers[:-1]).all())
+        scanning = is_scan(numbers)
         scattered = len(groups) > 1 and not scanning
         if catalog.fits and (scattered or len({*self.pieces, *self.parsed, groups[0][0]}) == len(catalog.pieces)):
             return self.all().take(numbers)
-        if scattered and len(groups) > 2 and len(self._within([piece for piece, _, _ in groups], 1)) < len(groups):
+        touched = [catalog.pieces[piece] for piece, _, _ in groups]
+        sparse = scattered and len(touched) > 2 and 4 * len(numbers) < sum(piece.rows for piece in touched)
+        if sparse and sum(piece.weight for piece in touched) > catalog.format.budget:
             warnings.warn(SCATTERED.format(catalog.files[0].name, catalog.weight), RuntimeWarning, stacklevel=2)
         good, places, faults = [], [], dict[int, Fault]()
         for (_, where, inner), held in zip(groups, self._each([piece for piece, _, _ in groups]), strict=True):

@@ -2,9 +2,11 @@
 
 import bz2
 import codecs
+import errno
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
@@ -19,6 +21,8 @@ from batchloom.sources.files.paths import File
 RANGE = 1 << 21
 STEP = 1 << 16
 """How much is decompressed at a call. What a damaged stream yields depends on it, so it is fixed."""
+ABSURD_SIZE = re.compile(r"of size \d{12}|overflow")
+"""How Arrow fails on a damaged length: it asks for 100 GB or more."""
 OPENERS: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 SIGNATURES = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\x00": "xz"}
 
@@ -91,9 +95,9 @@ def compression_of(head: bytes) -> str | None:
 def is_damage(error: Exception) -> bool:
     """Whether a decoder has refused its input, rather than the system having failed to supply it."""
     if isinstance(error, MemoryError):
-        return False
+        return ABSURD_SIZE.search(str(error)) is not None
     if type(error) is OSError:
-        return error.errno is None and "has changed since" not in str(error)
+        return error.errno in (None, errno.EINVAL)  # the latter is a seek to where a damaged offset points
     return isinstance(error, pa.ArrowException | EOFError | zlib.error | lzma.LZMAError | gzip.BadGzipFile)
 
 

@@ -19,6 +19,7 @@ from batchloom.sources.files.format import (
     Fault,
     check_field_count,
     check_same_names,
+    listed,
     unknown_column,
 )
 from batchloom.sources.files.framing import Parsed, Span
@@ -56,6 +57,10 @@ class Tar(Binary):
 
     name = "tar"
     decode_fields: bool = False
+
+    def dialect(self, file: File, stream: Stream) -> dict[str, Any]:
+        """The scan adds the offsets at which damage begins and ends."""
+        return {"damage": []}
 
     def frames(self, data: bytes, last: bool) -> Frames:
         samples: list[Sample] = []
@@ -119,7 +124,11 @@ class Tar(Binary):
         closed = False
         for span in super().spans(stream, dialect):
             closed = span.fault is not None or _is_closed(span)
+            if span.fault is not None:
+                dialect["damage"] += [span.start, stream.offset]
             yield span
+        if not closed:
+            dialect["damage"].append(stream.offset)
         if not closed and stream.damage is None:
             yield Span(stream.offset, stream.offset, fault=UNENDED)
 
@@ -134,9 +143,14 @@ class Tar(Binary):
 
         def decode() -> Decoded:
             rows, faults = [], {}
+            ends = (span.start, 0), (span.start + len(data), len(samples) - 1)
+            suspects = [row for offset, row in ends if dialect is not None and offset in dialect["damage"]]
             for row, sample in enumerate(samples):
                 try:
-                    rows.append(self._fields(data, sample))
+                    found = self._fields(data, sample)
+                    if row in suspects and (lost := [name for name in schema if name not in found]):
+                        raise ValueError(f"{listed(lost)} seems to be lost in the damage beside it")
+                    rows.append(found)
                 except ValueError as error:
                     faults[row] = Fault(int(places[row]), f"in the sample {sample.key!r}, {error}")
             fields = {name: self._column([each.get(name) for each in rows]) for name in schema}

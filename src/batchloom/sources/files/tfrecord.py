@@ -139,7 +139,7 @@ class TfRecord(Binary):
             if _clash(one, two):
                 raise _mixed(name, one, two)
             wider[name] = [one.kind or two.kind, one.single and two.single, one.steps]
-        return wider
+        return wider if self.columns else dict(sorted(wider.items()))  # a message has no order of its own
 
     def unify(self, schemas: Sequence[tuple[File, Any]]) -> Any:
         if self.columns is None:
