@@ -1,5 +1,6 @@
 """All the pieces of all the files of a dataset, and the words for any of their rows."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Lock
@@ -98,7 +99,8 @@ def indexed(format: Format, files: Sequence[File]) -> tuple[Catalog, dict[int, C
                 count, shown = count + 1, reached
 
         found = format.index(file, seen)
-        file.check_unchanged()
+        if format.scans:
+            file.check_unchanged()
         with lock:
             advance(file.size - shown)
         if format.scans and room < 0:  # saved at once, so that a long scan that is stopped is not lost
@@ -112,6 +114,8 @@ def indexed(format: Format, files: Sequence[File]) -> tuple[Catalog, dict[int, C
     with progress(f"Indexing {files[0].base if len(files) == 1 else f'{len(files):,} files'}", total) as advance:
         indexes = list(in_order((partial(index, *each) for each in enumerate(files)), threads))
     catalog = Catalog(format, files, indexes)
+    for remark in format.remarks(files, indexes, catalog.schema):
+        warnings.warn(remark, stacklevel=1)
     for number in () if catalog.fits else fresh:
         saved.save(format, files[number], indexes[number])
     usable = {home: each.decode for home, each in parsed.items() if repr(each.schema) == repr(catalog.schema)}

@@ -130,9 +130,9 @@ def _are_codes(cells: Any) -> bool:
     return bool(plus.any() and numpy_view(pc.match_substring_regex(cells, r"^\+\d+$")).any())
 
 
-def first_word(strings: Any, numbers: Numbers) -> tuple[int, int]:
-    """How many cells keep a column from being numbers, and the row of the first."""
+def first_word(strings: Any, numbers: Numbers) -> int | None:
+    """The first row that does not even look like a number."""
     pattern = r"^\s*([-+]?(\d[\d.]*" + (r"(,\d+)?" if numbers.comma else "") + r"|\.\d+)([eE][-+]?\d+)?)?\s*$"
     words = ~numpy_view(pc.match_substring_regex(strings, pattern))
-    words &= _not_missing(strings, numbers) if numbers.missing else True
-    return int(words.sum()), int(words.argmax())
+    words &= _not_missing(pc.ascii_trim_whitespace(strings), numbers) if numbers.missing else True
+    return int(words.argmax()) if words.any() else None

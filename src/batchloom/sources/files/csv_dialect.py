@@ -118,6 +118,11 @@ class Table:
         numeric = [place for place in self.used if all(map(_is_number, columns[place]))]
         self.numeric = numeric if len(whole) > 1 else []
 
+    def is_numeric(self, place: int, first: int) -> bool:
+        """Whether most of a column's cells are numbers."""
+        cells = [row.cells[place] for row in self.rows[first:] if place < len(row.cells) and row.cells[place]]
+        return 5 * sum(map(_is_number, cells)) >= 4 * len(cells) > 0
+
     def numbers_in(self, row: Row) -> int:
         return sum(map(_is_number, (row.cells[place] for place in self.numeric))) if len(row.cells) == self.width else 0
 

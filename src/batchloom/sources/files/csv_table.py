@@ -1,7 +1,7 @@
 """CSV and TSV. Arrow cuts the cells, and each column's type follows from all its cells in all the files."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -14,8 +14,8 @@ from batchloom.columns.column import Column, Dense, good_rows, object_array
 from batchloom.columns.forms import PYTHON
 from batchloom.sources.files import csv_cells, csv_dialect, csv_rows
 from batchloom.sources.files.arrow_columns import record, with_missing
-from batchloom.sources.files.csv_cells import COMMA, DOTTED, EMPTY, FLOAT, TEXT, Cells, Numbers
-from batchloom.sources.files.format import OBJECT_BYTES, Decoded, changed_type, check_same_names, listed
+from batchloom.sources.files.csv_cells import COMMA, DOTTED, EMPTY, FLOAT, INT, TEXT, Cells, Numbers
+from batchloom.sources.files.format import OBJECT_BYTES, Decoded, Index, changed_type, check_same_names, listed
 from batchloom.sources.files.framing import Parsed, Span
 from batchloom.sources.files.limits import FileError
 from batchloom.sources.files.lines import Records, Textual, placed, undecodable
@@ -68,7 +68,8 @@ class Csv(Textual):
             if not last or head.strip(f' \t\r\n"{dialect["sep"]}'.encode()):
                 raise FileError(f"no whole row is within its first {len(head):,} bytes. Is a closing quote missing?")
             return dialect | {"line": line, "width": 0, "places": {}}
-        names, skipped = self._names(csv_dialect.Table(rows, line))
+        table = csv_dialect.Table(rows, line)
+        names, skipped = self._names(table)
         body = csv_rows.rows_of(head, last, dialect)
         start, lines = (body.used, body.line_count)
         if skipped < len(body.starts):
@@ -79,6 +80,10 @@ class Csv(Textual):
                 raise FileError(f"text= names the column {name!r}, but the columns are {listed(names)}")
         places = {name: names[name] for name in self.chosen(file, names)}
         schema = {name: TEXT if name in self.text else EMPTY for name in places}
+        # For the columns that start as numbers, the scan notes the first cells that are not.
+        dialect["words"] = {
+            name: [] for name in places if name not in self.text and table.is_numeric(places[name], skipped)
+        }
         return dialect | {"line": line + lines, "width": len(names), "places": places, "schema": schema}
 
     def _names(self, table: csv_dialect.Table) -> tuple[dict[str, int], int]:
@@ -121,6 +126,14 @@ class Csv(Textual):
         numbers = self._numbers(dialect)
         cells = {name: csv_cells.typed(column, numbers, schema[name]) for name, column in strings.items()}
         count = len(places) - len(causes)
+        for name, words in () if settled or not count else dialect["words"].items():
+            if (
+                cells[name].kind == TEXT != schema[name]
+                and (row := csv_cells.first_word(strings[name], numbers)) is not None
+            ):
+                words.append(
+                    [int(places[good_rows(len(places), causes)[row]]), strings[name][row].as_py().strip()[:40]]
+                )
 
         def decode() -> Decoded:
             fields = {name: _column(each) for name, each in cells.items()}
@@ -141,24 +154,55 @@ class Csv(Textual):
         schemas = [(file, self._without_spare(schema)) for file, schema in schemas]
         check_same_names(schemas)
         whole = reduce(self.widen, [schema for _, schema in schemas])
-        for name, kind in whole.items():
-            kinds = [(file, schema[name]) for file, schema in schemas if schema[name] != EMPTY]
-            if kind == TEXT and (other := next((each for each in kinds if each[1] != TEXT), None)):
-                one = next(each for each in kinds if csv_cells.widened(each[1], other[1]) == TEXT)
-                raise changed_type(name, other, one, f"Pass text=[{name!r}] or missing=[...]")
-            if kind == DOTTED and (COMMA in whole.values() or FLOAT not in whole.values()):
-                if COMMA not in whole.values() or FLOAT in whole.values():
-                    raise FileError(
-                        f"{kinds[0][0].name}: the column {name!r} has numbers like 1.234, whose point may mark "
-                        "thousands in a file with semicolons. Pass decimal=',' if it does, or else decimal='.'."
-                    )
-                whole[name] = COMMA
+        kinds = {kind for _, schema in schemas for kind in schema.values()}
+        for name in whole:
+            whole[name] = _common_kind(name, [(file, schema[name]) for file, schema in schemas], kinds)
         return whole
+
+    def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
+        """Each file has its own way of writing fractions."""
+        own, comma = index.schema, self._numbers(index.dialect).comma
+        for name, kind in schema.items():
+            if kind in (COMMA, FLOAT):
+                schema = schema | {name: own[name] if own[name] in (COMMA, FLOAT) else kind if comma else FLOAT}
+        return super().decode(file, index, schema, first)
+
+    def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
+        found = {}
+        for file, index in reversed(list(zip(files, indexes, strict=True))):
+            for name, words in index.dialect.get("words", {}).items():
+                if words:
+                    line, word = min(words)
+                    found[name] = (
+                        f"{file.name}, line {line}: the column {name!r} is read as text, since {word!r} is not a "
+                        f"number. If that marks a gap, pass missing=[{word!r}]. If text is right, pass text=[{name!r}]."
+                    )
+        return list(found.values())[:5]
 
     def _without_spare(self, schema: dict[str, str]) -> dict[str, str]:
         """Spreadsheets save columns with neither name nor cells."""
         spare = {_unnamed(place) for place in range(len(schema))} if self.header is not False else set()
         return {name: kind for name, kind in schema.items() if kind != EMPTY or name not in spare or self.columns}
+
+
+def _common_kind(name: str, kinds: list[tuple[File, str]], elsewhere: set[str]) -> str:
+    present = {kind for _, kind in kinds}
+    if {COMMA, FLOAT} <= present <= {COMMA, FLOAT, INT, EMPTY}:
+        return FLOAT
+    whole = reduce(csv_cells.widened, present)
+    if whole == TEXT and not present <= {TEXT, EMPTY}:
+        ones = (each for each in kinds if each[1] not in (TEXT, EMPTY))
+        clashes = ((one, two) for one in ones for two in kinds if csv_cells.widened(one[1], two[1]) == TEXT)
+        raise changed_type(name, *next(clashes), f"Pass text=[{name!r}] or missing=[...]")
+    if whole != DOTTED:
+        return whole
+    if len(marks := elsewhere & {COMMA, FLOAT}) != 1:
+        file = next(file for file, kind in kinds if kind == DOTTED)
+        raise FileError(
+            f"{file.name}: the column {name!r} has numbers like 1.234, whose point may mark thousands "
+            "in a file with semicolons. Pass decimal=',' if it does, or else decimal='.'."
+        )
+    return marks.pop()
 
 
 def _unnamed(place: int) -> str:

@@ -66,7 +66,9 @@ def data_files(groups: Sequence[list[File]], format: str | None) -> tuple[str, l
     examples = dict(reversed(found))
     if len(examples) > 1:
         kinds = ", ".join(f"{examples[name].name} is {name}" for name in Counter(name for name, _ in found))
-        raise FileError(f"the files are of several formats: {kinds}. Pass format=, or a pattern such as '*.parquet'.")
+        commonest = examples[Counter(name for name, _ in found).most_common(1)[0][0]]
+        pattern = "*" + re.sub(r"\d+", "*", commonest.base[max(0, commonest.base.find(".")) :])
+        raise FileError(f"the files are of several formats: {kinds}. Pass format=, or a pattern such as {pattern!r}.")
     return found[0][0], [file for _, file in found]
 
 
@@ -80,6 +82,7 @@ def _data_of(group: list[File], format: str | None) -> list[tuple[str, File]]:
     files = [file for file in group if not NOTES.fullmatch(file.base)]
     found = [(by_name(file) or _nameless(file), file) for file in files]
     data = [(name, file) for name, file in found if name is not None and format in (None, name)]
+    data = [(name, file) for name, file in data if name != "text"] or data  # beside other data, text is notes
     if not data and format is not None:
         data = [(format, file) for name, file in found if name is None]
     if not data:

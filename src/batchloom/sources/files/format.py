@@ -90,6 +90,10 @@ class Format(ABC):
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
         """The pieces from `first` on. The next is asked for only if it is chained."""
 
+    def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
+        """What has been read as written, but is likely not what the user expects."""
+        return []
+
     def can_map(self, file: File, index: Index) -> bool:
         """Whether the rows lie on a local disk as they would in memory."""
         return False

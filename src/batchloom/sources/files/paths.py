@@ -38,7 +38,12 @@ class File(NamedTuple):
         return self.name.rpartition("/")[2]
 
     def check_unchanged(self) -> None:
-        if self.local and _described(self.fs, self.path, self.fs.info(self.path))[:4] != self[:4]:
+        if not self.version:
+            return
+        self.fs.invalidate_cache(self.path)
+        now = _described(self.fs, self.path, self.fs.info(self.path))
+        comparable = now.version.partition(" ")[0] == self.version.partition(" ")[0]  # a listing may tell less
+        if now.size != self.size or (comparable and now.version != self.version):
             raise self.changed()
 
     def changed(self) -> OSError:
@@ -118,5 +123,5 @@ def _described(fs: Any, path: str, info: dict[str, Any]) -> File:
         raise OSError(f"{name} has no size, as a pipe has none, so it cannot be read in place. Save it to a file.")
     if isinstance(fs, LocalFileSystem):
         status = os.stat(path)
-        return File(fs, path, status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
-    return File(fs, path, info["size"], next((str(info[key]) for key in VERSION_KEYS if info.get(key)), ""))
+        return File(fs, path, status.st_size, f"times {status.st_mtime_ns} {status.st_ctime_ns}")
+    return File(fs, path, info["size"], next((f"{key} {info[key]}" for key in VERSION_KEYS if info.get(key)), ""))

@@ -174,11 +174,13 @@ class Store:
             return Held.of(*decode())
         home, first = catalog.homes[number]
         file = catalog.files[home]
-        file.check_unchanged()
         reader = self.readers.pop(number, None) or catalog.format.decode(
             file, catalog.indexes[home], catalog.schema, first
         )
-        good, faults = next(reader)
+        try:
+            good, faults = next(reader)
+        finally:  # afterwards, so that no change can slip between; and it explains any error better
+            file.check_unchanged()
         if len(good) + len(faults) != piece.rows:
             raise file.changed()
         after = number + 1
