@@ -10,7 +10,7 @@ from benchmarks.harness.environments import OWN, ROOT
 from benchmarks.harness.publish import replace_section
 from benchmarks.harness.remote import Remote
 from benchmarks.harness.tables import table
-from benchmarks.sweep import timing
+from benchmarks.sweep import commands, timing
 from benchmarks.sweep.cases import CASES
 
 SIZES = 1000, 100_000, 10_000_000
@@ -57,10 +57,12 @@ def main():
         for name in names:
             found.append(rows(name, options.sizes, remote))
             print(*found[-1], sep=" | ", file=sys.stderr)
-    text = table(["Case", "Fastest other", *OURS, "First batch, ms"], found)
-    print(text)
+    tables = [table(["Case", "Fastest other", *OURS, "First batch, ms"], found)]
+    if any(fnmatch.fnmatch("commands", each) for each in options.patterns):
+        tables.append(table(commands.HEADINGS, list(commands.rows(options.sizes))))
+    print(*tables, sep="\n\n")
     if options.write:
-        replace_section(ROOT / "docs" / "sweep.md", [text])
+        replace_section(ROOT / "docs" / "sweep.md", tables)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.sweep import data, peers
+from benchmarks.harness.definitions import Epochs
+from benchmarks.sweep import data, files, peers
 from benchmarks.sweep.data import Rows
 
 BATCH = 128
@@ -240,6 +241,15 @@ CASES = {
             most,
         )
         for make, most in ((data.table, 10**7), (data.strings, 10**7), (data.nested, 10**7), (data.wide, 10**5))
+    },
+    **{
+        f"read {suffix}, cold": Case(
+            partial(files.written, suffix),
+            lambda bl, path: Epochs(lambda: bl.read(path).shuffle().batch(BATCH)),
+            {"by hand": partial(files.by_hand, BATCH)},
+            10**6,
+        )
+        for suffix in ("csv", "jsonl", "parquet", "arrow")
     },
     "from_factory": python(
         lambda bl, tree: bl.Dataset.from_factory(lambda: Rows(tree)), lambda tree: {"dataset": Rows(tree)}

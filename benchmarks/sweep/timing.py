@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from benchmarks.harness.definitions import Epochs
 from benchmarks.sweep.cases import CASES
 from benchmarks.sweep.data import leaves
 
@@ -29,7 +30,10 @@ def _side(name, side, size):
         from batchloom.torch import DataLoader
 
         return case.drop_in(DataLoader, data)
-    return case.ours(bl, data) if side == "Dataset" else bl.DataLoader(case.ours(bl, data))
+    ours = case.ours(bl, data)
+    if side == "Dataset":
+        return ours
+    return Epochs(lambda: bl.DataLoader(ours.epoch())) if isinstance(ours, Epochs) else bl.DataLoader(ours)
 
 
 def content(name, side):
@@ -46,15 +50,23 @@ def rate(name, side, size):
     """Steps a second in the steady state, and the seconds to build the side and get its first step."""
     _data(CASES[name].data, size)
     start = time.perf_counter()
-    batches = _endless(_side(name, side, size))
+    made = _side(name, side, size)
+    batches = _endless(made)
     next(batches)
     first = time.perf_counter() - start
+    if name.endswith("cold"):  # opening is most of the work, so only whole epochs count
+        return max(_whole_epoch(made) for _ in range(3)), first
     gc.collect()
     gc.freeze()  # the data's own objects are no side's work
     _run(batches, WARM_UP)
     found = max(_run(batches, SECONDS / 2) for _ in range(2))
     gc.unfreeze()
     return found, first
+
+
+def _whole_epoch(batches):
+    start = time.perf_counter()
+    return sum(1 for _ in batches) / (time.perf_counter() - start)
 
 
 def _endless(epochs):

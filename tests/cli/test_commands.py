@@ -118,3 +118,15 @@ def test_the_page_in_a_browser(table, photos, tmp_path):
         assert page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)") == [30] * 3
         assert "<b>dog 30×22" in page.inner_text(".grid")
         assert all(url.startswith(("file:", "data:")) for url in requests)
+
+
+def test_check_decodes_the_images_inside_a_table(photos, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    whole = (photos / "cat" / "0.png").read_bytes()
+    images = [{"bytes": data, "path": "a"} for data in (whole, whole[:50], whole)]
+    pa.parquet.write_table(pa.table({"image": images}), tmp_path / "images.parquet")
+    output = run("check", tmp_path / "images.parquet", status=1)
+    assert "row 2" in output
+    assert output.endswith("2 good, 1 bad.\n")

@@ -10,6 +10,7 @@ from batchloom.columns.layout import Path, layout_of
 from batchloom.columns.padding import extent
 
 MAX_CLASSES = 1000
+LABEL_BYTES = 100
 BINS = 20
 
 
@@ -37,7 +38,8 @@ class Field:
         elif isinstance(value, str):
             self.lengths.append(len(value.split()))
         if self.classes is not None:
-            if isinstance(value, str | int | np.integer | np.bool_) and len(self.classes) <= MAX_CLASSES:
+            short = type(value) is bytes and len(value) <= LABEL_BYTES
+            if (short or isinstance(value, str | int | np.integer | np.bool_)) and len(self.classes) <= MAX_CLASSES:
                 self.classes[value] += 1
             else:
                 self.classes = None

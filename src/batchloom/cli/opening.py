@@ -52,4 +52,4 @@ def _images(path: str) -> Data:
     if not files:
         raise ValueError(f"{path} holds no images")
     dataset = bl.Dataset.from_tensor_slices({"image": list(files)}).map_images(field="image")
-    return Data(path, dataset, "bl.ArrayDataset(paths).map_images()", True)
+    return Data(path, dataset, "bl.ArrayDataset(paths).map_images()  # with a list of the files", True)

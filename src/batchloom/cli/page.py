@@ -35,13 +35,13 @@ figure { margin: 0; font-size: .8rem } img { width: 160px; height: 130px; object
 
 
 def render(report: dict[str, Any], pictures: list[tuple[Array, str]]) -> str:
-    path, (caption, code) = printable(report["path"]), wording.code(report)
+    path = printable(report["path"])
     rows = [_each("th", wording.HEADINGS), *(_each("td", wording.field_row(field)) for field in report["fields"])]
     parts = [
         HEAD + _each("title", [path]) + _each("h1", [path]) + _each("p", [wording.headline(report)]),
         f'<table class="fields">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>',
         f'<div class="charts">{"".join(_chart(*chart) for chart in wording.charts(report))}</div>',
-        _each("h2", [caption]) + _each("pre", [code]),
+        *(_each("h2", [caption]) + _each("pre", [code]) for caption, code in wording.code(report)),
     ]
     if faults := wording.faults(report):
         parts.append(f"{_each('h2', faults[:1])}<ul>{_each('li', faults[1:])}</ul>")

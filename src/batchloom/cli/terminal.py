@@ -29,8 +29,8 @@ def show(report: dict[str, Any]) -> None:
             chart.add_row(f"  {label}", Bar(top, 0, value, width=BAR_WIDTH), words)
         console.print(f"\n{title}", style="bold")
         console.print(chart)
-    caption, code = wording.code(report)
-    console.print(f"\n{caption}", style="bold")
-    console.print(f"  {code}", soft_wrap=True)
+    for caption, code in wording.code(report):
+        console.print(f"\n{caption}", style="bold")
+        console.print(f"  {code}", soft_wrap=True)
     if faults := wording.faults(report):
         console.print("", *faults, sep="\n", soft_wrap=True)

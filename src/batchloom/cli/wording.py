@@ -41,11 +41,15 @@ def charts(report: dict[str, Any]) -> list[tuple[str, Bars]]:
     return found
 
 
-def code(report: dict[str, Any]) -> tuple[str, str]:
-    """A caption and a line of Python."""
-    if report["batching"]:
-        return "With the least padding", printable(report["batching"]["ways"][0]["code"])
-    return "To load it", printable(report["code"])
+def code(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """Lines of Python with their captions."""
+    if not report["batching"]:
+        return [("To load it", printable(report["code"]))]
+    best, second, _ = report["batching"]["ways"]
+    lines = [("With the least padding", printable(best["code"]))]
+    if best["name"] == "packed" and len(report["fields"]) > 1:
+        lines.append(("To keep the other fields, such as labels", printable(second["code"])))
+    return lines
 
 
 def faults(report: dict[str, Any]) -> list[str]:
