@@ -7,7 +7,7 @@ from batchloom.columns.failure import Failure
 from batchloom.dataset import plan_of
 from batchloom.frameworks.extras import framework
 from batchloom.frameworks.keras_data import Rounds, keras_data
-from batchloom.frameworks.lightning import catch_up
+from batchloom.frameworks.lightning import begins_an_epoch, catch_up
 from batchloom.frameworks.targets import handover
 from batchloom.order.arguments import whole
 from batchloom.order.hashing import checked_seed
@@ -18,6 +18,7 @@ from batchloom.runtime.epochs import Epochs
 from batchloom.runtime.meter import Stats
 from batchloom.runtime.placement import placed
 from batchloom.runtime.sharding import Sharding
+from batchloom.runtime.spec import element_spec
 from batchloom.sources.shorthand import loader_plan
 
 
@@ -77,6 +78,8 @@ class DataLoader:
             return iter(())
         if reached and self._epochs.unused():  # made anew in the middle of a run, it must not repeat its first order
             self.set_epoch(reached)
+        if begins_an_epoch():
+            self._epochs.use_up()
         if (epoch := told_epoch(self.batch_sampler if self.sampler is None else self.sampler)) is not None:
             self.set_epoch(epoch)
         return iter(self._epochs)
@@ -131,7 +134,7 @@ class DataLoader:
             steps = len(self) if isinstance(length, int) else census.counted_steps(self._epochs.look())
             if not steps:
                 raise ValueError("the loader has no batches to give to Keras")
-        return keras_data(Rounds(self, steps), lambda: census.batch_spec(plan))
+        return keras_data(Rounds(self, steps), lambda: element_spec(plan))
 
     def close(self) -> None:
         """Stop the workers. A later pass starts new ones."""

@@ -126,6 +126,8 @@ def check_keras():
     assert fitted(endless, epochs=2, steps_per_epoch=3) == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 0, 1]]
     assert fitted(ordered.as_keras(steps=2), epochs=2)[1] == [4, 5, 6, 7]
 
+    assert fitted(bl.DataLoader(samples.padded_batch(4, last_batch="pad")).as_keras()) == [[*range(10), 8, 9]]
+
     model, data = first_values(Log()), ordered.as_keras()
     model.evaluate(data, steps=2, verbose=0)
     assert model.predict(data, verbose=0).ravel().tolist() == list(range(10))

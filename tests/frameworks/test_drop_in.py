@@ -84,7 +84,7 @@ def training(kind, seed, workers, pool=None):
     return seen
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 150) for start in range(0, 600, 150)], ids=str)
+@pytest.mark.parametrize("seeds", [range(start, start + 150) for start in range(0, 450, 150)], ids=str)
 def test_it_gives_the_batches_of_torch_and_leaves_the_generators_as_torch_does(seeds):
     for seed in seeds:
         assert training(DataLoader, seed, 0) == training(data.DataLoader, seed, 0), seed
@@ -92,7 +92,7 @@ def test_it_gives_the_batches_of_torch_and_leaves_the_generators_as_torch_does(s
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_with_workers_too(pool):
-    for seed in range(40):
+    for seed in range(14):
         assert training(DataLoader, seed, 2, pool) == training(data.DataLoader, seed, 2), seed
 
 

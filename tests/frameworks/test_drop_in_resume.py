@@ -64,7 +64,7 @@ def test_a_state_from_any_step_gives_the_rest_of_the_run(name, pool):
         resumed = new(1)
         iter(resumed)
         resumed.load_state_dict(through_json(state))
-        assert resumed.state_dict() == state
+        assert resumed.state_dict() == state and len(str(state)) < 30_000
         if state["step"] is not None:
             iter(resumed)
         assert list(events(resumed, expected[step:].count(None))) == expected[step:], step

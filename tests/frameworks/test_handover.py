@@ -140,6 +140,22 @@ def test_an_object_that_moves_itself_is_asked_to():
     assert moved.data.is_meta and moved.batch_sizes.is_cpu
 
 
+def test_the_spec_that_keras_is_given_sees_through_batches_that_are_padded_alike():
+    rows = bl.ArrayDataset([[1] * (1 + row % 2 * 7) for row in range(400)], np.ones((400, 3)))
+    padded, buckets = rows.padded_batch(16), rows.bucket_batch(16, boundaries=[4, 8], seed=0)
+    cached = padded.cache()
+    for plan in (
+        buckets,
+        padded.repeat(2),
+        padded.map(tuple),
+        cached,
+        rows.batch(16, collate_fn=lambda rows: bl.Collator(0)(rows)),
+    ):
+        assert [field.shape for field in plan.element_spec] == [(None, None), (None, 3)]
+    assert len(cached[0][0]) == 16
+    assert padded.map(lambda tokens, _: tokens.reshape(16, 8)).element_spec.shape == (None, 8)
+
+
 @pytest.mark.parametrize("backend", ["jax", "tensorflow", "torch"])
 def test_keras_and_the_arrays_of_its_backend(backend):
     variables = {"KERAS_BACKEND": backend, "JAX_NUM_CPU_DEVICES": "2"}

@@ -20,9 +20,9 @@ from tests.frameworks.datasets import same
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def test_runs_that_are_killed_and_resumed_end_with_the_weights_of_unbroken_ones(tmp_path):
+def test_runs_that_are_killed_and_resumed_end_with_the_weights_of_unbroken_ones_on_two_ranks_too(tmp_path):
     command = [sys.executable, "-m", "tests.frameworks.training_job", tmp_path, "6"]
-    assert subprocess.check_output(command, cwd=ROOT, text=True).split() == [str(-signal.SIGKILL)] * 4
+    assert subprocess.check_output(command, cwd=ROOT, text=True).split() == [str(-signal.SIGKILL)] * 4 + ["True"] * 2
     for case in job.KILLED:
         steps = []
         resumed = job.run(*case, tmp_path / " ".join(case), lambda steps=steps: steps.append(None))
@@ -104,6 +104,21 @@ def test_accelerate_prepares_the_drop_in_as_it_does_torchs(rank):
         return same([list(whole), list(part), list(accelerate.skip_first_batches(whole, 2))])
 
     assert batches(DataLoader) == batches(torch.utils.data.DataLoader)
+
+
+def test_accelerate_saves_a_loader_that_is_registered_with_it(tmp_path):
+    def registered():
+        accelerator = accelerate.Accelerator(cpu=True)
+        loader = bl.DataLoader(job.samples(), 2, seed=0, shard="auto", to="torch", device=accelerator.device)
+        accelerator.register_for_checkpointing(loader)
+        return accelerator, loader
+
+    (saving, loader), (loading, resumed) = registered(), registered()
+    batches = iter(loader)
+    next(batches)
+    saving.save_state(tmp_path)
+    loading.load_state(tmp_path)
+    assert same(list(resumed)) == same(list(batches))
 
 
 class Regression(job.Model):

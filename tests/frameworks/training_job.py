@@ -1,4 +1,4 @@
-"""Training with checkpoints. As a program, given a folder and a step, it kills each of its runs at that step."""
+"""Training with checkpoints. As a program, given a folder and a step, it kills runs there, then trains on ranks."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ def samples():
 
 
 LOADERS = {
-    "own": lambda: bl.DataLoader(samples(), 3, seed=0, to="torch"),
+    "own": lambda: bl.DataLoader(samples(), 3, seed=0, shard="auto", to="torch"),
     "own, no length": lambda: bl.DataLoader(samples().filter(lambda _, y: y != 4), 3, seed=0, to="torch"),
     "drop-in": lambda: DataLoader(TensorDataset(ROWS, TARGETS), 3, shuffle=True),
     "drop-in, generator": lambda: DataLoader(
@@ -108,6 +108,13 @@ def run(trainer, name, folder, after_step=lambda: None):
     return with_lightning(name, callbacks, last if last.exists() else None, dropout=0.2 * (name == "drop-in"))
 
 
+def on_two_ranks(name, folder):
+    """Whether a run that is resumed in the middle of an epoch ends as an unbroken one."""
+    options = {"devices": 2, "strategy": "ddp_fork"}
+    unbroken = with_lightning(name, [ModelCheckpoint(folder, every_n_train_steps=3, save_top_k=-1)], **options)
+    return with_lightning(name, [], folder / "epoch=1-step=3.ckpt", **options) == unbroken
+
+
 KILLED = [(trainer, name) for trainer in ("by hand", "lightning") for name in ("own", "drop-in")]
 
 if __name__ == "__main__":
@@ -124,3 +131,6 @@ if __name__ == "__main__":
             )
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    for name in "own", "drop-in":
+        print(on_two_ranks(name, Path(sys.argv[1], name)), flush=True)

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-FIT_LOOPS = frozenset({"lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop"})
+PACKAGES = "lightning.pytorch.loops", "pytorch_lightning.loops"
 
 
 class Consumer(NamedTuple):
@@ -22,7 +22,7 @@ class Consumer(NamedTuple):
 
 def consumer() -> Consumer:
     """Lightning's loop, if that is saving a checkpoint; or else one that uses all that it receives."""
-    loop = _calling_loop("on_save_checkpoint")
+    loop = _calling_loop("fit_loop", "on_save_checkpoint")
     if loop is None:
         return Consumer()
     return Consumer(loop.epoch_loop.batch_progress.is_last_batch, len(getattr(loop._data_fetcher, "batches", ())))
@@ -37,7 +37,7 @@ class Start(NamedTuple):
 
 def catch_up(loader: Any) -> Start:
     """Called as `loader` is iterated. If Lightning is resuming and has kept its state from it, load that."""
-    loop = _calling_loop("setup_data")
+    loop = _calling_loop("fit_loop", "setup_data")
     given = getattr(loop and loop._combined_loader, "flattened", ())
     if not any(each is loader for each in given):
         return Start()
@@ -51,9 +51,15 @@ def catch_up(loader: Any) -> Start:
     return Start(epochs.processed, bool(loop.restarting and finished and epochs.completed < epochs.started))
 
 
-def _calling_loop(method: str) -> Any:
-    frame = None if sys.modules.keys().isdisjoint(FIT_LOOPS) else inspect.currentframe()
+def begins_an_epoch() -> bool:
+    """Whether Lightning has trained on the last pass, however short that was, and now asks for the next."""
+    return _calling_loop("training_epoch_loop", "on_run_start") is not None
+
+
+def _calling_loop(module: str, method: str) -> Any:
+    names = [f"{package}.{module}" for package in PACKAGES if package in sys.modules]
+    frame = inspect.currentframe() if names else None
     while frame := frame and frame.f_back:
-        if frame.f_code.co_name == method and frame.f_globals.get("__name__") in FIT_LOOPS:
+        if frame.f_code.co_name == method and frame.f_globals.get("__name__") in names:
             return frame.f_locals["self"]
     return None

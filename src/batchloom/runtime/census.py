@@ -1,16 +1,11 @@
-"""What Keras must know of a loader's batches before it asks for one."""
+"""The length of a pass that has no len(), which Keras must know before it asks for a batch."""
 
 from contextlib import closing
-from typing import Any
 
 from batchloom.blocks.progress import progress
-from batchloom.plan.batch import Batch, batched
-from batchloom.plan.bucket import Bucket
-from batchloom.plan.graph import rebuild
-from batchloom.plan.node import Node, Walk
+from batchloom.plan.node import Walk
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.ranks import deal
-from batchloom.runtime.spec import element_spec
 
 MOST_STEPS = 100_000
 """Counting stops here, since a generator may never end."""
@@ -29,16 +24,3 @@ def counted_steps(look: Pass) -> int:
                     f"{MOST_STEPS:,} of them. Pass it as as_keras(steps=...)."
                 )
     return steps
-
-
-def batch_spec(plan: Node) -> Any:
-    """Judged by batches of single samples wherever they are padded, since neighbours may be padded alike."""
-
-    def singly(each: Node) -> Node:
-        if isinstance(each, Bucket):
-            return batched(each.parent, "bucket_batch", 1, each.last_batch, each.pad, None)
-        if isinstance(each, Batch) and (each.stage.pad is not None or each.stage.fn is not None):
-            return Batch(each.parent, 1, each.stage)
-        return each
-
-    return element_spec(rebuild(plan, singly))

@@ -62,6 +62,11 @@ class Epochs:
     def unused(self) -> bool:
         return self._next_start() == Place()
 
+    def use_up(self) -> None:
+        """Count an abandoned pass as an epoch, even if it might have been only a look."""
+        if self.unfinished is not None and self.unfinished.steps:
+            self._move_to(Place(self.start.epoch + 1))
+
     def _only_looked(self) -> bool:
         last = self.unfinished
         return last is not None and last.steps == 1 and last.source.ranks.world > 1

@@ -1,5 +1,6 @@
 """The structure, shapes and dtypes of a plan's elements."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -10,10 +11,13 @@ from batchloom.columns.column import Dense, Objects
 from batchloom.columns.layout import layout_of
 from batchloom.columns.padding import extent
 from batchloom.columns.stacking import stack
-from batchloom.plan.batch import Batch
+from batchloom.plan.batch import Batch, batched
+from batchloom.plan.bucket import Bucket
+from batchloom.plan.map import Map
 from batchloom.plan.node import Node
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.state import Place
+from batchloom.sources.samplers import Sampled
 
 SAMPLES = 64
 
@@ -35,17 +39,42 @@ class Spec:
 
 
 def element_spec(plan: Node) -> Any:
-    """Judged by the first elements. A final batch is tried on single samples, so that padding hides nothing."""
-    rows: tuple[int | None, ...] = ()
+    """Judged by the first elements. Batches are also tried on single samples, so that padding hides nothing."""
     if isinstance(plan, Batch) and plan.stage.fn is None:
-        rows = (None if plan.stage.last_batch == "keep" else plan.size,)
-        plan = replace(plan, size=1)
-    elif plan.batched:
-        rows = (None,)
+        return _first(replace(plan, size=1), (None if plan.stage.last_batch == "keep" else plan.size,))
+    if not plan.batched:
+        return _first(plan, ())
+    spec = _first(plan, (None,))
+    with suppress(Exception):  # the user's code need not work on a batch of one
+        spec = _loosened(spec, _first(_singly(plan), (None,)))
+    return spec
+
+
+def _first(plan: Node, rows: tuple[int | None, ...]) -> Any:
     elements = list(islice(Pass(plan, Place(), looking=True), max(4, SAMPLES // plan.span)))
     if not elements:
         raise ValueError("an empty dataset has no element_spec")
     return _spec(elements, rows)
+
+
+def _singly(plan: Node) -> Node:
+    """Batches of one sample each, in place of the last that `plan` makes. Of what follows, only maps change shapes."""
+    if isinstance(plan, Bucket):
+        return batched(plan.parent, "bucket_batch", 1, plan.last_batch, plan.pad, None)
+    if isinstance(plan, Batch | Sampled) and plan.stage is not None:
+        return Batch(plan.parent, 1, plan.stage)
+    if not plan.parents:
+        return plan
+    parent = _singly(plan.parents[0])
+    return replace(plan, parent=parent) if isinstance(plan, Map) else parent
+
+
+def _loosened(spec: Any, other: Any) -> Any:
+    """`spec`, with the axes that vary in `other` varying too."""
+    if (layout := layout_of(spec)) is not None:
+        return layout.build(map(_loosened, layout.values(spec), layout.values(other)))
+    sizes = zip(spec.shape, other.shape, strict=True)
+    return Spec(tuple(None if varies is None else size for size, varies in sizes), spec.dtype)
 
 
 def _spec(values: list[Any], rows: tuple[int | None, ...]) -> Any:

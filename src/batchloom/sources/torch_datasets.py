@@ -1,10 +1,13 @@
 """Torch's TensorDataset and Subset, which only index tensors, as columns."""
 
 import sys
+from array import array
 from typing import Any
 
+import numpy as np
+
 from batchloom.columns.column import Dense, Struct
-from batchloom.columns.forms import from_tensor, is_plain_tensor
+from batchloom.columns.forms import Array, from_tensor, is_plain_tensor
 from batchloom.columns.layout import tuple_layout
 from batchloom.plan.select import checked_indices
 
@@ -20,11 +23,21 @@ def tensor_columns(dataset: Any) -> Struct | None:
             return None
         return Struct(tuple_layout(len(tensors)), [Dense(*from_tensor(each)) for each in tensors], len(dataset))
     if _reads_as(dataset, data.Subset) and (whole := tensor_columns(dataset.dataset)) is not None:
-        try:
-            return whole.take(checked_indices(dataset.indices, len(whole), "the Subset"))
-        except (TypeError, ValueError, IndexError):  # the dataset says what is wrong, when that sample is read
-            return None
+        rows = valid_rows(dataset.indices, len(whole))
+        return None if rows is None else whole.take(rows)
     return None
+
+
+def valid_rows(indices: Any, length: int) -> Array | None:
+    """None unless all are integers within `length`. The dataset knows what others mean, or what is wrong with them."""
+    try:
+        if isinstance(indices, range):
+            indices = np.arange(indices.start, indices.stop, indices.step)
+        elif type(indices) is list and indices and type(indices[0]) is int:
+            indices = np.asarray(array("q", indices))  # quicker than NumPy's search for a dtype
+        return checked_indices(indices, length, "the indices")
+    except (TypeError, ValueError, IndexError, OverflowError):
+        return None
 
 
 def batched_read(dataset: Any) -> Any:

@@ -20,7 +20,7 @@ _traits = attrgetter("dtype", "shape")
 
 def quickened(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`collate_fn`, or if it is the default one an equal of it. What users have registered with torch is kept."""
-    if collate_fn is not default_collate:
+    if collate_fn is not default_collate or torch.get_default_device().type != "cpu":
         return collate_fn
     by_type = {kind: QUICKER.get(fn, fn) for kind, fn in theirs.default_collate_fn_map.items()}
     return partial(theirs.collate, collate_fn_map=by_type)

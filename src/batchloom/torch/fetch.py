@@ -4,12 +4,16 @@ from collections.abc import Iterator, MutableSequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from batchloom.blocks.scope import stage_tag
 from batchloom.columns.failure import Failure
 from batchloom.sources.torch_datasets import batched_read
 from batchloom.stages.calls import function_name
 from batchloom.torch.collation import quickened
 from batchloom.torch.tensors import Table
+
+INTEGERS = (int, np.signedinteger)
 
 
 class Fetch:
@@ -22,7 +26,7 @@ class Fetch:
         self.reading = f"{type(self.dataset).__name__}.__getitem__"
         self.collating = function_name("collate_fn", loader.collate_fn)
         self.tags = stage_tag(self.reading), stage_tag(self.collating)
-        self.trail: MutableSequence[int] = [0, 0]
+        self.trail: MutableSequence[int] | None = None
         """Where to look if a worker dies or stalls."""
 
     def __call__(self, indices: Any) -> Any:
@@ -37,7 +41,8 @@ class Fetch:
             samples = self._each(indices)
         if type(samples) is Failure:
             return samples
-        self.trail[0] = self.trail[0] and self.tags[1]
+        if self.trail is not None and self.trail[0]:
+            self.trail[0] = self.tags[1]
         try:
             return self.collate(samples)
         except Exception as error:
@@ -47,13 +52,8 @@ class Fetch:
         return f"the batch of samples {indices!r}" if self.batched else f"sample {indices!r}"
 
     def _each(self, indices: Any) -> Any:
-        dataset, trail, tag, samples = self.dataset, self.trail, self.tags[0], []
-        for index in indices:
-            if type(index) is int and -(1 << 63) <= index < 1 << 63:
-                trail[0] = tag
-                trail[1] = index
-            else:
-                trail[0] = 0
+        dataset, samples = self.dataset, []
+        for index in indices if self.trail is None else _traced(indices, self.trail, self.tags[0]):
             try:
                 samples.append(dataset[index])
             except Exception as error:
@@ -61,7 +61,8 @@ class Fetch:
         return samples
 
     def _all(self, indices: Any) -> Any:
-        self.trail[0] = 0
+        if self.trail is not None:
+            self.trail[0] = 0
         try:
             return self.dataset.__getitems__(indices)
         except Exception as error:
@@ -69,6 +70,13 @@ class Fetch:
             alone = self._each(indices)
             same = type(alone) is Failure and type(alone.error) is type(error)
             return alone if same else Failure(error, f"{self.reading[:-2]}s__", -1, self.describe(indices))
+
+
+def _traced(indices: Any, trail: MutableSequence[int], tag: int) -> Iterator[Any]:
+    for index in indices:
+        fits = isinstance(index, INTEGERS) and -(1 << 63) <= index < 1 << 63
+        trail[0], trail[1] = (tag, index) if fits else (0, 0)
+        yield index
 
 
 class Stream:

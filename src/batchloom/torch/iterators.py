@@ -89,6 +89,7 @@ class Indexed(Epoch):
             self.randomness.restore(progress.at_next)
             order.pull(progress.pulled)
         if checked and order.checksum != progress.checksum:
+            self.order = None
             raise ValueError(
                 f"cannot resume: the {type(self.sampler).__name__} does not give the indices that it gave in the saved "
                 "run. Have it draw its whole order at the start of an epoch, or from a generator that it holds, or "

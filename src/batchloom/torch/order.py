@@ -128,7 +128,7 @@ def _drawn(sampler: Any) -> Any:
     generator = sampler.generator
     if generator is None:
         generator = torch.Generator().manual_seed(drawn_seed(None))
-    return torch.randperm(len(sampler), generator=generator).numpy()
+    return torch.randperm(len(sampler), generator=generator).numpy(force=True)
 
 
 def drawn_seed(generator: Any) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 from batchloom.torch.randomness import Snapshot, decoded, encoded
 
 FORMAT, VERSION = "batchloom.torch", 1
+NUMBERS = "seed", "reused", "step", "pulled", "checksum"
 
 
 @dataclass
@@ -29,8 +30,9 @@ class Progress:
 
 
 def save(loader: str, rank: int, progress: Progress, generators: Snapshot) -> dict[str, Any]:
-    state = {"format": FORMAT, "version": VERSION, "loader": loader, "rank": rank, **vars(progress)}
-    state |= {"at_iter": encoded(progress.at_iter), "at_next": encoded(progress.at_next), "now": encoded(generators)}
+    state = {"format": FORMAT, "version": VERSION, "loader": loader, "rank": rank}
+    state |= {name: getattr(progress, name) for name in NUMBERS}
+    state["generators"] = encoded([progress.at_iter, progress.at_next, generators])
     return state | {"crc": _crc(state)}
 
 
@@ -47,9 +49,9 @@ def load(state: Any, loader: str) -> tuple[int, Progress, Snapshot]:
         raise ValueError(
             f"the state is of another loader, or of other data.\nSaved: {state['loader']}\nHere:  {loader}"
         )
-    counts = (state[name] for name in ("seed", "reused", "step", "pulled", "checksum"))
-    progress = Progress(*counts, decoded(state["at_iter"]), decoded(state["at_next"]))  # type: ignore[call-arg]
-    return state["rank"], progress, decoded(state["now"])
+    at_iter, at_next, generators = decoded(state["generators"])
+    progress = Progress(**{name: state[name] for name in NUMBERS}, at_iter=at_iter, at_next=at_next)
+    return state["rank"], progress, generators
 
 
 def _crc(state: Mapping[str, Any]) -> int:

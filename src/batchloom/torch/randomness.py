@@ -81,14 +81,20 @@ def _set(source: Any, state: Any) -> None:
         source.epoch = state
 
 
-def encoded(snapshot: Snapshot) -> str:
-    """One string, which no checkpoint format rounds or reorders."""
-    text = json.dumps(snapshot, default=lambda state: {"bytes": state.hex()})
+def encoded(snapshots: list[Snapshot]) -> str:
+    """One string, which no checkpoint format rounds or reorders. A generator's states are alike, so lie together."""
+    names = sorted(set().union(*snapshots))
+    states = {name: [snapshot.get(name) for snapshot in snapshots] for name in names}
+    text = json.dumps(states, separators=(",", ":"), default=lambda state: {"bytes": state.hex()})
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
-def decoded(text: str) -> Snapshot:
+def decoded(text: str) -> list[Snapshot]:
     def unpacked(value: dict[str, Any]) -> Any:
         return bytes.fromhex(value["bytes"]) if value.keys() == {"bytes"} else value
 
-    return json.loads(zlib.decompress(base64.b64decode(text)), object_hook=unpacked)
+    states = json.loads(zlib.decompress(base64.b64decode(text)), object_hook=unpacked)
+    return [
+        {name: state for name, state in zip(states, column, strict=True) if state is not None}
+        for column in zip(*states.values(), strict=True)
+    ]

@@ -3,41 +3,31 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch.utils.data import BatchSampler, default_convert
 
 from batchloom.columns.column import Dense, Struct
-from batchloom.columns.forms import Array
 from batchloom.plan.batch import batched
-from batchloom.plan.select import Select, checked_indices
+from batchloom.plan.select import Select
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.state import Place
 from batchloom.sources.arrays import Arrays
-from batchloom.sources.torch_datasets import tensor_columns
+from batchloom.sources.torch_datasets import tensor_columns, valid_rows
 from batchloom.torch.collation import stacks_tensors
 
 
 class Table(NamedTuple):
-    """Its methods give None for indices that are not plain or not valid: the dataset knows what those mean."""
+    """Its methods give None for indices that are not `valid_rows`."""
 
     columns: Struct
 
-    def _rows(self, indices: Any) -> Array | None:
-        if isinstance(indices, range):
-            indices = np.arange(indices.start, indices.stop, indices.step)
-        try:
-            return checked_indices(indices, len(self.columns), "the sampler")
-        except (TypeError, ValueError, IndexError):
-            return None
-
     def batch(self, indices: Any) -> list[Any] | None:
-        rows = self._rows(indices) if type(indices) is list and indices else None
+        rows = valid_rows(indices, len(self.columns)) if type(indices) is list and indices else None
         if rows is None:
             return None
         return [field.form.batch(field.gather()) for field in self.columns.take(rows).fields if type(field) is Dense]
 
     def batches(self, indices: Any, size: int) -> Iterator[list[Any]] | None:
-        rows = self._rows(indices)
+        rows = valid_rows(indices, len(self.columns))
         if rows is None:
             return None
         plan = batched(Select(Arrays(self.columns), rows), "batch", size, "keep", None, None)
