@@ -51,13 +51,19 @@ def test_resizing_a_photo_is_within_half_a_grey_level_of_pillow(size, filter):
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 8])
-@pytest.mark.parametrize("side", [16, 40, 100, 200])
-def test_where_the_decoder_scales_the_result_stays_within_a_grey_level(orientation, side):
-    data = saved(photo(901, 1203), orientation=orientation, quality=90)
+def test_where_the_decoder_scales_the_result_stays_within_a_grey_level(orientation):
+    data = saved(photo(1601, 1803), orientation=orientation, quality=90)
     whole = by_pillow(data)
-    assert distance(through(data, Resize((side, side))), resized(whole, side, side)) < 1
-    for seed in range(4):
+    for seed, side in enumerate([8, 40, 100, 200, 380]):
+        assert distance(through(data, Resize((side, side))), resized(whole, side, side)) < 1
         assert distance(*(through(each, RandomResizedCrop(side), seed=seed) for each in (data, whole))) < 1
+
+
+def test_where_the_decoder_scales_even_noise_stays_within_three_grey_levels():
+    data = saved(noise(900, 900, 3), quality=90)
+    whole = by_pillow(data)
+    for side in 8, 64, 110, 224:
+        assert distance(through(data, Resize(side)), resized(whole, side, side)) < 3
 
 
 @seeded

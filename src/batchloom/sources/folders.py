@@ -170,15 +170,23 @@ def _scan(folder: str) -> tuple[list[str], list[str]]:
     names, folders = [], []
     with os.scandir(folder) as entries:
         for entry in entries:
-            name = entry.name
-            if name[0] == ".":
-                continue
             if entry.is_dir():
-                if name not in SYSTEM_FOLDERS:
-                    folders.append(name)
-            elif name.lower().endswith(IMAGE_SUFFIXES):
-                names.append(name)
-    return _in_order(names), _in_order(folders)
+                folders.append(entry.name)
+            else:
+                names.append(entry.name)
+    folders = [name for name in folders if name[0] != "." and name not in SYSTEM_FOLDERS]
+    return _in_order(_images_among(names)), _in_order(folders)
+
+
+def _images_among(names: list[str]) -> list[str]:
+    suffix, text = os.path.splitext(names[0])[1] if names else "", SEPARATOR.join(["", *names, ""])
+    if (
+        suffix.lower() in IMAGE_SUFFIXES
+        and text.count(suffix + SEPARATOR) == len(names)
+        and f"{SEPARATOR}." not in text
+    ):
+        return names  # the usual folder, spared a look at each name
+    return [name for name in names if name[0] != "." and name.lower().endswith(IMAGE_SUFFIXES)]
 
 
 def _in_order(names: list[str]) -> list[str]:

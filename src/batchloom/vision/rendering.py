@@ -16,6 +16,8 @@ from batchloom.vision.resampling import look_up, resample
 
 HEADROOM = 2
 """The decoder reduces a JPEG only as far as leaves the filter this much to do, which hides the difference."""
+LEAST_SIDE = 192
+"""And only as far as leaves this many pixels: the edges of a crop fall between them, which shows in a small one."""
 MAX_FACTOR = 8
 ONLY, NO_FILL = np.zeros(1, np.int64), np.zeros(1, np.uint8)
 UNSCALED = (1, 0, 0)
@@ -55,8 +57,8 @@ class Renderer:
     @cached_property
     def needs(self) -> list[Need]:
         rows, columns, filter, _, _ = self.route.steps[0]
-        room = np.minimum(rows.length // rows.scaled, columns.length // columns.scaled) // HEADROOM if filter else 0
-        factors = 1 << np.log2(np.clip(room, 1, MAX_FACTOR)).astype(np.int64) + np.zeros_like(rows.size)
+        room = np.minimum(*(axis.length // np.maximum(HEADROOM * axis.scaled, LEAST_SIDE) for axis in (rows, columns)))
+        factors = 1 << np.log2(np.clip(room, 1, MAX_FACTOR if filter else 1)).astype(np.int64)
         needs = np.stack([*rows.needed(filter or 0), *columns.needed(filter or 0), factors], axis=1)
         return list(map(Need._make, needs.tolist()))
 
