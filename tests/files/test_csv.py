@@ -67,6 +67,7 @@ def test_values_are_read_as_written_however_late_the_odd_one_comes(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*read as text")
 @pytest.mark.parametrize(
     ("cells", "values"),
     [
@@ -152,6 +153,27 @@ def test_options_choose_columns_text_and_missing_cells(tmp_path):
 def test_a_column_that_a_few_cells_keep_from_being_numbers_is_pointed_out(tmp_path):
     with pytest.warns(UserWarning, match=r"a.csv.*'b'.*'n/a'.*missing=\['n/a'\]"):
         assert read(tmp_path, "a,b\n" + "x,1\n" * 2000 + "y,n/a\n", budget=SMALL)[0] == {"a": "x", "b": "1"}
+
+
+@pytest.mark.parametrize("odd", ["007", "-01", '"0x1F"', " 00", "+49", "1" * 20, "1_0", "1e", "true"])
+@pytest.mark.parametrize("usual", ["10", "1.05e-07"])
+@pytest.mark.filterwarnings("ignore:.*read as text")
+def test_one_late_cell_that_is_no_quantity_keeps_its_column_text(odd, usual, tmp_path):
+    rows = read(tmp_path, "a,b\n" + f"{usual},{'x' * 200}\n" * 80 + f"{odd},y\n", budget=SMALL)
+    assert (rows[0]["a"], rows[-1]["a"]) == (usual, odd.strip('"'))
+
+
+def test_grouped_digits_and_a_total_row_are_pointed_out(tmp_path):
+    content = 'a,b\nx,"1,234,567"\ny,5\n'
+    with pytest.warns(UserWarning, match="line 2.*thousands="):
+        read(tmp_path, content)
+    assert repr(read(tmp_path, content, thousands=",")[0]) == repr({"a": "x", "b": 1234567})
+    with pytest.warns(UserWarning, match="line 4: the last row looks like a total"):
+        assert len(read(tmp_path, "a,b\nx,1\ny,2\nTotal,3\n")) == 3
+
+
+def test_a_title_above_a_table_of_text_is_skipped(tmp_path):
+    assert read(tmp_path, "Customer questions\nq,a\nx,y\nz,w\n") == [{"q": "x", "a": "y"}, {"q": "z", "a": "w"}]
 
 
 def test_small_and_narrow_tables(tmp_path):

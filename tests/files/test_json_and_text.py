@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import batchloom as bl
-from batchloom.sources.files import json_records, lines
+from batchloom.sources.files import json_integers, json_records, lines
 from tests.checks import exact, plain
 from tests.files.writing import SMALL, json_lines, saved, survivors, zstd
 
@@ -99,6 +99,22 @@ def test_both_parsers_give_what_was_written_in_the_same_form(seed, tmp_path, mon
     monkeypatch.setattr(json_records.Json, "_by_arrow", lambda *arguments: None)
     batches = [exact(list(each.padded_batch(7))) for each in (whole, pieces, bl.read(path))]
     assert batches[0] == batches[1] == batches[2]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *("[]", "[ 1,  -2]", "null", "[0, -0]", "[1, null]", "[null, 1]", "[1.5]", "[1e3]", "[\t1]", "[[1]]", "7"),
+        *("[01]", "[1,]", "[-]", "[1 2]", "[1", "[1234567890123456789]", '["[1]"]'),
+    ],
+)
+def test_lifting_lists_of_integers_changes_no_value_and_hides_no_error(odd, tmp_path, monkeypatch):
+    line = '{"a": %s, "s": "\\\\\\"[1]", "b": [%d, 5], "m": {"c": [6]}, "t": []}\n'
+    rows = (line % (odd if row == 380 else [row] * (row % 4), -row) for row in range(400))
+    path = saved(tmp_path, "a.jsonl", "".join(rows).replace('"t": []', '"t": ["x"]', 1))
+    expected = survivors(bl.read(path))
+    monkeypatch.setattr(json_integers, "WORTHWHILE", 0)
+    assert repr(survivors(bl.read(path))) == repr(expected)
 
 
 def test_lists_of_numbers_pad_and_those_of_one_length_stack(tmp_path):

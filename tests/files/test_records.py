@@ -130,7 +130,7 @@ def test_members_are_grouped_by_the_name_before_the_first_dot(format, tmp_path):
         {"__key__": long, "jpg": bytes(1024), "seg.png": None},
         {"__key__": "../c", "jpg": b"3", "seg.png": None},
     ]
-    assert list(bl.read(path, columns="jpg"))[0] == {"jpg": b"1"}
+    assert bl.read(path, columns="jpg")[0] == {"jpg": b"1"}
     assert list(tmp_path.iterdir()) == [path]
     assert not (tmp_path.parent / "c.jpg").exists()
 

@@ -3,7 +3,7 @@
 A row comes out the same whatever the other rows of its array hold, since pieces are converted one by one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,31 +11,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct, object_array
+from batchloom.columns.column import Column, Dense, Jagged, Objects, object_array
 from batchloom.columns.forms import NUMPY, Array, Form
-from batchloom.columns.layout import Layout
 from batchloom.sources.files.format import OBJECT_BYTES
-from batchloom.sources.files.store import end_to_end
-
-
-def record(fields: Mapping[str, Column], count: int) -> Struct:
-    return Struct(Layout(dict, tuple(fields)), list(fields.values()), count)
-
-
-def from_table(table: Any, form: Form = NUMPY) -> Struct:
-    return record({name: from_arrow(table[name], form) for name in table.schema.names}, table.num_rows)
-
-
-def with_missing(present: Column, valid: Array) -> Column:
-    """The rows of `present` where `valid`, and None between them."""
-    if len(present) == len(valid):
-        return present
-    items = np.full(len(valid), None)
-    if isinstance(present, Dense) and present.array.dtype == object and present.array.ndim == 1:
-        items[valid] = present.view()
-        return Dense(items)
-    items[valid] = object_array(list(present.samples()))
-    return Objects(items.tolist(), kept=True)
+from batchloom.sources.files.held import end_to_end, record, with_missing
 
 
 def numpy_view(array: Any) -> Array:
@@ -163,13 +142,11 @@ def weight(array: Any) -> int:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return weight(array.storage)
-    gaps = OBJECT_BYTES * len(array) if array.null_count else 0
+    gaps = 4 * len(array) if array.null_count else 0
     if types.is_struct(kind):
-        return 4 * gaps + sum(map(weight, array.flatten()))
+        return gaps + sum(map(weight, array.flatten()))
     if is_list(kind):
-        return (
-            2 * gaps + len(array) * (16 if is_number(kind.value_type) else 2 * OBJECT_BYTES) + weight(array.flatten())
-        )
+        return gaps + len(array) * (16 if is_number(kind.value_type) else 2 * OBJECT_BYTES) + weight(array.flatten())
     if is_number(kind) or types.is_temporal(kind):
         return gaps + len(array) * max(1, kind.bit_width // 8)
     return int(array.nbytes) + OBJECT_BYTES * len(array)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from batchloom.columns.column import Objects, Struct
 from batchloom.sources.files import streams
-from batchloom.sources.files.arrow_columns import from_arrow, record
+from batchloom.sources.files.arrow_columns import from_arrow
 from batchloom.sources.files.format import (
     Decoded,
     Fault,
@@ -22,6 +22,7 @@ from batchloom.sources.files.format import (
     check_same_names,
     listed,
 )
+from batchloom.sources.files.held import record
 from batchloom.sources.files.limits import MAX_DEPTH, FileError
 from batchloom.sources.files.paths import File
 

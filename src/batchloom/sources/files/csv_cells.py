@@ -1,5 +1,6 @@
 """Which columns of a CSV file are numbers, and their values. A cell that a number would not give back is text."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchloom.columns.forms import Array
-from batchloom.sources.files.arrow_columns import arrow_array, numpy_view
+from batchloom.sources.files.arrow_columns import arrow_array, numpy_view, validity
 
 EMPTY, BOOL, INT, LONG, FLOAT, TEXT = "empty", "boolean", "integer", "long integer", "float", "text"
 COMMA, DOTTED = "float with a decimal comma", "1.234"
@@ -16,7 +17,9 @@ EXACT = 1 << 53
 WITH_COMMA = r"^-?(0|[1-9]\d{0,15}|[1-9]\d{0,2}([. \x{a0}\x{202f}]\d{3}){1,4})(,\d+)?([eE][-+]?\d+)?$"
 WITH_DOTS = r"^-?(0|[1-9]\d{0,15}|[1-9]\d{0,2}\.\d{3})$"
 WIDER = {(INT, LONG), (INT, FLOAT), (INT, COMMA), (INT, DOTTED), (DOTTED, COMMA), (DOTTED, FLOAT)}
-GLANCE = 8
+ARROW_TYPES = {INT: pa.int64(), LONG: pa.int64(), FLOAT: pa.float64()}
+CODE_FIRST = re.compile(rb"\+|-?0[0-9xX]")
+GLANCE, CACHED = 8, 1 << 17
 
 
 class Numbers(NamedTuple):
@@ -24,7 +27,11 @@ class Numbers(NamedTuple):
 
     point: bool
     comma: bool
+    thousands: str | None
     missing: tuple[str, ...]
+
+
+PLAIN = Numbers(True, False, None, ())
 
 
 class Cells(NamedTuple):
@@ -97,6 +104,11 @@ def _numbers(cells: Any, numbers: Numbers, at_least: str) -> tuple[str, Any]:
             return BOOL, np.diff(_buffers(cells)[0]) == len("true")
         if at_least == BOOL:
             return TEXT, None
+    if numbers.thousands is not None:
+        mark = f"\\x{{{ord(numbers.thousands):x}}}"
+        if not _all_match(cells, rf"^([^{mark}]*|-?\d{{1,3}}({mark}\d{{3}})+([^\d{mark}]\d+)?)$"):
+            return TEXT, None
+        cells = pc.replace_substring(cells, numbers.thousands, "")
     if _are_codes(cells):
         return TEXT, None
     if at_least in (EMPTY, INT, LONG) and (values := _cast(cells, pa.int64())) is not None:
@@ -130,9 +142,31 @@ def _are_codes(cells: Any) -> bool:
     return bool(plus.any() and numpy_view(pc.match_substring_regex(cells, r"^\+\d+$")).any())
 
 
+def may_hold_codes(data: bytes, dialect: Any) -> bool:
+    """Whether any cell of a text could be one of those. If not, Arrow may convert the numbers as it reads them."""
+    view, sep = np.frombuffer(data, np.uint8), ord(dialect["sep"])
+    if max(sep, ord(dialect["quote"] or "\0")) > ord(",") or CODE_FIRST.match(data):
+        return True
+    for start in range(0, len(view), CACHED):
+        part = view[start : start + CACHED + 3]
+        found = (part[1:-1] == ord("0")) & (part[:-2] <= ord("-")) & (part[2:] >= ord("0")) | (part[1:-1] == ord("+"))
+        if found.any():
+            before = np.flatnonzero(found) + start
+            if (view[before - (view[before] == ord("-"))] <= ord(",")).any():
+                return True
+    return False
+
+
+def converted(array: Any, kind: str) -> Cells | None:
+    """Numbers that Arrow has converted, unless one is so large that its kind may be wrong."""
+    values, valid = numpy_view(array.drop_null() if array.null_count else array), validity(array)
+    if kind != LONG and len(values) and not -EXACT < np.fmin.reduce(values) <= np.fmax.reduce(values) < EXACT:
+        return None
+    return Cells(kind, values, valid)
+
+
 def first_word(strings: Any, numbers: Numbers) -> int | None:
     """The first row that does not even look like a number."""
     pattern = r"^\s*([-+]?(\d[\d.]*" + (r"(,\d+)?" if numbers.comma else "") + r"|\.\d+)([eE][-+]?\d+)?)?\s*$"
     words = ~numpy_view(pc.match_substring_regex(strings, pattern))
-    words &= _not_missing(pc.ascii_trim_whitespace(strings), numbers) if numbers.missing else True
     return int(words.argmax()) if words.any() else None

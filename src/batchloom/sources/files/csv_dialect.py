@@ -19,6 +19,9 @@ ROWS = 100
 MAX_PREAMBLE = 20
 DECLARATION = re.compile(rb'"?sep=([\t -~])"?(\r\n?|\n)', re.IGNORECASE)
 NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+QUANTITY = re.compile(r"[-+(\u2212$€£¥ ]{0,3}\d[\d.,\uff0e]*([eE][-+]?\d+)?[-)%$€£¥ ]{0,3}")
+"""A number as a spreadsheet may show it."""
+TOTAL = re.compile(rb'[,;\t|"]*(grand )?(totals?|totale|sum|summe|gesamt):?"?[,;\t|]', re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -99,7 +102,8 @@ def is_spaced(head: bytes, last: bool, dialect: dict[str, Any]) -> bool:
     head = head[: rows_of(head, last, dialect | {"spaced": True}).used]
     places = separators(head, dialect | {"spaced": True})[:1000].tolist()
     following = Counter(head[place + 1 : place + 2] for place in places)
-    return dialect["sep"] != " " and following[b" "] > 0 and following.keys() <= {b" ", b"\r", b"\n", b""}
+    others = following.keys() - {b" ", b"\r", b"\n", b"", b'"'}
+    return dialect["sep"] != " " and following[b" "] > following[b'"'] and not others
 
 
 def _is_number(cell: str) -> bool:
@@ -121,7 +125,7 @@ class Table:
     def is_numeric(self, place: int, first: int) -> bool:
         """Whether most of a column's cells are numbers."""
         cells = [row.cells[place] for row in self.rows[first:] if place < len(row.cells) and row.cells[place]]
-        return 5 * sum(map(_is_number, cells)) >= 4 * len(cells) > 0
+        return 5 * sum(QUANTITY.fullmatch(cell) is not None for cell in cells) >= 4 * len(cells) > 0
 
     def numbers_in(self, row: Row) -> int:
         return sum(map(_is_number, (row.cells[place] for place in self.numeric))) if len(row.cells) == self.width else 0
@@ -136,7 +140,7 @@ class Table:
             return True
         return row.filled == 0 or (bool(row.cells[0]) and row.filled <= 2 and row.filled < len(self.used))
 
-    def header(self, certain: bool) -> int:
+    def header(self, certain: bool, spaced: bool) -> int:
         """Which row names the columns. If the user is `certain` that there is one, it may look like data."""
         rows = self.rows
         first = next(place for place, row in enumerate(rows) if row.filled)
@@ -151,6 +155,8 @@ class Table:
         header, apart = rows[found], found > 0 and not rows[found - 1].filled
         above = [row for row in rows[:found] if row.filled]
         plain = all(len(row.cells) == self.width > 2 or row.cells[0].startswith("#") for row in above)
+        # Were each line one value, its name would be a word, and its commas would be followed by spaces.
+        plain |= not spaced and all(" " in row.cells[0] for row in above)
         if above and (self.numbers_in(header) or not (self.is_heading(header) or apart or plain)):
             if len(above[0].cells) > self.width or above[0].filled > 1:
                 return first  # the rows that do not match it are then reported one by one

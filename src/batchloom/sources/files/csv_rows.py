@@ -49,6 +49,11 @@ def quoted_spans(data: bytes, last: bool, dialect: Any) -> tuple[Array, Array]:
     if quote is None or quote.encode() not in data:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     quotes = np.flatnonzero(view == ord(quote))
+    edges = np.zeros(256, bool)
+    edges[list(f"{dialect['sep']}{quote}\r\n".encode())] = True
+    neighbours = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
+    if not (last and len(quotes) % 2) and edges.take(view.take(neighbours, mode="clip")).all():
+        return quotes, quotes[:0]  # as usual, every quote is at a cell's edge or doubled
     roles = np.zeros(len(quotes), np.uint8)
     classify_quotes.for_rows(len(quotes) // 16)(view, quotes, ord(dialect["sep"]), dialect["spaced"], last, roles)
     return quotes[(roles == OPENS) | (roles == CLOSES)], quotes[roles == STRAY]

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from batchloom.columns.column import Column, Dense, good_rows, object_array
-from batchloom.columns.forms import PYTHON
+from batchloom.columns.forms import PYTHON, Array
 from batchloom.sources.files import csv_cells, csv_dialect, csv_rows
-from batchloom.sources.files.arrow_columns import record, with_missing
 from batchloom.sources.files.csv_cells import COMMA, DOTTED, EMPTY, FLOAT, INT, TEXT, Cells, Numbers
 from batchloom.sources.files.format import OBJECT_BYTES, Decoded, Index, changed_type, check_same_names, listed
 from batchloom.sources.files.framing import Parsed, Span
+from batchloom.sources.files.held import record, with_missing
 from batchloom.sources.files.limits import FileError
 from batchloom.sources.files.lines import Records, Textual, placed, undecodable
 from batchloom.sources.files.paths import File
@@ -36,6 +36,7 @@ class Csv(Textual):
     names: tuple[str, ...] | None = None
     skip_rows: int | None = None
     decimal: str | None = None
+    thousands: str | None = None
     missing: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
 
@@ -46,6 +47,10 @@ class Csv(Textual):
                 raise ValueError(f"{option}= must be one ASCII character, not {value!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal= must be '.' or ',', not {self.decimal!r}")
+        if self.thousands is not None and (
+            len(self.thousands) != 1 or self.thousands in f"0123456789-{self.decimal or '.'}"
+        ):
+            raise ValueError(f"thousands= must be one character, and not the decimal mark, but is {self.thousands!r}")
         if self.header is not None and not isinstance(self.header, bool):
             raise TypeError("header= is True or False. To start at a later line, pass skip_rows=.")
 
@@ -69,7 +74,7 @@ class Csv(Textual):
                 raise FileError(f"no whole row is within its first {len(head):,} bytes. Is a closing quote missing?")
             return dialect | {"line": line, "width": 0, "places": {}}
         table = csv_dialect.Table(rows, line)
-        names, skipped = self._names(table)
+        names, skipped = self._names(table, dialect["spaced"])
         body = csv_rows.rows_of(head, last, dialect)
         start, lines = (body.used, body.line_count)
         if skipped < len(body.starts):
@@ -84,15 +89,16 @@ class Csv(Textual):
         dialect["words"] = {
             name: [] for name in places if name not in self.text and table.is_numeric(places[name], skipped)
         }
+        dialect["totals"] = []
         return dialect | {"line": line + lines, "width": len(names), "places": places, "schema": schema}
 
-    def _names(self, table: csv_dialect.Table) -> tuple[dict[str, int], int]:
+    def _names(self, table: csv_dialect.Table, spaced: bool) -> tuple[dict[str, int], int]:
         """Each column's place, and how many rows come before the data."""
         first = next(place for place, row in enumerate(table.rows) if row.filled)
         if self.header is False or (self.header is None and self.names is not None):
             names, skipped = list(self.names or [""] * table.width), 0
         else:
-            found = table.header(self.header is True) if self.skip_rows is None else first
+            found = table.header(self.header is True, spaced) if self.skip_rows is None else first
             if (cause := table.rows[found].cause) is not None:
                 raise FileError(f"line {table.line + table.rows[found].line}: {cause}")
             names, skipped = list(self.names or table.rows[found].cells), found + 1
@@ -115,37 +121,45 @@ class Csv(Textual):
         rows = records.starts.searchsorted(list(records.faults)).tolist()
         causes |= dict(zip(rows, records.faults.values(), strict=True))
         schema = schema or dialect.get("schema") or {}
-        if not causes and len(places) == len(every.starts):
-            strings = _cells(data, dialect, schema)
-        if causes or len(places) < len(every.starts) or strings is None:
+        cells = self._typed(data, dialect, schema) if not causes and len(places) == len(every.starts) else None
+        if cells is None:
             causes = _wrong_widths(data, records, dialect) | causes
             good = records.only(good_rows(len(places), causes)).texts(data)
-            strings = _cells(b"\n".join(good), dialect, schema) if good else {}
-        if strings is None:
+            cells = self._typed(b"\n".join(good), dialect, schema) if good else {}
+        if cells is None:
             raise FileError(f"the rows from line {span.place} on cannot be cut into cells. Pass sep= or quote=.")
-        numbers = self._numbers(dialect)
-        cells = {name: csv_cells.typed(column, numbers, schema[name]) for name, column in strings.items()}
         count = len(places) - len(causes)
-        for name, words in () if settled or not count else dialect["words"].items():
-            if (
-                cells[name].kind == TEXT != schema[name]
-                and (row := csv_cells.first_word(strings[name], numbers)) is not None
-            ):
-                words.append(
-                    [int(places[good_rows(len(places), causes)[row]]), strings[name][row].as_py().strip()[:40]]
-                )
+        if count and not settled:
+            _note_words(dialect, cells, schema, self._numbers(dialect), places[good_rows(len(places), causes)])
+            if csv_dialect.TOTAL.match(data, records.starts[-1]):
+                dialect["totals"].append([span.start, int(places[-1])])
 
         def decode() -> Decoded:
             fields = {name: _column(each) for name, each in cells.items()}
             return Decoded(record(fields, count), placed(causes, places))
 
-        # What a column turns out to be is not known yet, so each is weighed by its own first cells.
-        weight = sum(_weight(column, numbers) for column in strings.values())
+        texts = len(dialect["places"]) - len(dialect["words"])
+        weight = len(places) * (OBJECT_BYTES * texts + 8 * len(dialect["words"])) + len(data) * bool(texts)
         return Parsed(places, weight, schema | {name: each.kind for name, each in cells.items()}, decode)
 
+    def _typed(self, data: bytes, dialect: Any, schema: dict[str, str]) -> dict[str, Cells] | None:
+        """None if some row has the wrong number of cells."""
+        data = csv_rows.without_spaces(data, dialect) if dialect["spaced"] else data
+        numbers = self._numbers(dialect)
+        known = {name: kind for name, kind in schema.items() if kind in csv_cells.ARROW_TYPES}
+        if known and numbers == csv_cells.PLAIN and not csv_cells.may_hold_codes(data, dialect):
+            if (arrays := _arrays(data, dialect, schema, known)) is not None:
+                ready = {name: csv_cells.converted(arrays[name], kind) for name, kind in known.items()}
+                if all(ready.values()):
+                    return {
+                        name: ready.get(name) or csv_cells.typed(arrays[name], numbers, schema[name]) for name in schema
+                    }
+        arrays = _arrays(data, dialect, schema, {})
+        return arrays and {name: csv_cells.typed(arrays[name], numbers, kind) for name, kind in schema.items()}
+
     def _numbers(self, dialect: Any) -> Numbers:
-        comma = self.decimal == "," or (self.decimal is None and dialect["sep"] == ";")
-        return Numbers(self.decimal != ",", comma, self.missing)
+        comma = self.decimal == "," or (self.decimal is None and self.thousands is None and dialect["sep"] == ";")
+        return Numbers(self.decimal != ",", comma, self.thousands, self.missing)
 
     def widen(self, schema: Any, other: Any) -> Any:
         return {name: csv_cells.widened(kind, other.get(name, EMPTY)) for name, kind in schema.items()}
@@ -168,16 +182,19 @@ class Csv(Textual):
         return super().decode(file, index, schema, first)
 
     def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
-        found = {}
+        found: dict[str | None, str] = {}
         for file, index in reversed(list(zip(files, indexes, strict=True))):
             for name, words in index.dialect.get("words", {}).items():
-                if words:
-                    line, word = min(words)
+                for line, word in sorted(words)[:1]:
                     found[name] = (
-                        f"{file.name}, line {line}: the column {name!r} is read as text, since {word!r} is not a "
-                        f"number. If that marks a gap, pass missing=[{word!r}]. If text is right, pass text=[{name!r}]."
+                        f"{file.name}, line {line}: the column {name!r} is read as text, since {word!r} is not a plain "
+                        f"number. Pass missing=[{word!r}] if it marks a gap, thousands= or decimal= if it uses those, "
+                        f"or text=[{name!r}] to keep the text."
                     )
-        return list(found.values())[:5]
+            for start, line in index.dialect.get("totals", ()):
+                if start == index.pieces[-1].start and any(kind not in (TEXT, EMPTY) for kind in schema.values()):
+                    found[None] = f"{file.name}, line {line}: the last row looks like a total, but is read as a sample."
+        return list(found.values())[-5:]
 
     def _without_spare(self, schema: dict[str, str]) -> dict[str, str]:
         """Spreadsheets save columns with neither name nor cells."""
@@ -223,9 +240,9 @@ def _filled(data: bytes, records: Records, dialect: Any) -> Records:
     return records.only(np.flatnonzero(kept))
 
 
-def _cells(data: bytes, dialect: Any, names: Any) -> dict[str, Any] | None:
-    """The named columns as strings, or None if some row has another number of cells."""
-    data = csv_rows.without_spaces(data, dialect) if dialect["spaced"] else data
+def _arrays(data: bytes, dialect: Any, names: Any, kinds: dict[str, str]) -> dict[str, Any] | None:
+    """The named columns, as numbers of these `kinds` or else as strings. None if Arrow refuses a row or a cell."""
+    types = [csv_cells.ARROW_TYPES[kinds[name]] if name in kinds else pa.string() for name in names]
     every, wanted = list(map(str, range(dialect["width"]))), [str(dialect["places"][name]) for name in names]
     # Arrow would drop a byte order mark from the first cell, and cannot cut a lone row with no line end.
     data = b"\n" + data + b"\n" if data.startswith(b"\xef\xbb\xbf") or not data.endswith(b"\n") else data
@@ -237,7 +254,10 @@ def _cells(data: bytes, dialect: Any, names: Any) -> dict[str, Any] | None:
                 delimiter=dialect["sep"], quote_char=dialect["quote"] or False, newlines_in_values=True
             ),
             pa.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
+                check_utf8=False,
+                column_types=dict(zip(wanted, types, strict=True)),
+                null_values=[""],
+                include_columns=wanted,
             ),
         )
     except pa.ArrowInvalid:
@@ -256,11 +276,11 @@ def _wrong_widths(data: bytes, records: Records, dialect: Any) -> dict[int, str]
     }
 
 
-def _weight(strings: Any, numbers: Numbers) -> int:
-    first = csv_cells.typed(strings[: csv_cells.GLANCE], numbers)
-    if first.kind == TEXT:
-        return int(strings.nbytes) + OBJECT_BYTES * len(strings)
-    return (8 if first.valid is None else OBJECT_BYTES // 2) * len(strings)
+def _note_words(dialect: Any, cells: dict[str, Cells], schema: Any, numbers: Numbers, lines: Array) -> None:
+    for name, words in dialect["words"].items():
+        kind, strings, valid = cells[name]
+        if kind == TEXT != schema[name] and (row := csv_cells.first_word(strings, numbers)) is not None:
+            words.append([int((lines if valid is None else lines[valid])[row]), strings[row].as_py().strip()[:40]])
 
 
 def _column(cells: Cells) -> Column:

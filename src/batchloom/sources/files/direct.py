@@ -14,6 +14,7 @@ from batchloom.plan.positions import Positions
 from batchloom.sources.files.binary import Binary
 from batchloom.sources.files.catalog import Catalog
 from batchloom.sources.files.format import Decoded, Fault
+from batchloom.sources.files.held import ordinary
 from batchloom.sources.files.source import as_block
 from batchloom.sources.files.streams import read_range
 
@@ -57,7 +58,7 @@ class ReadRecords(RowStage):
             scope.held = max(scope.held, len(span.data))
             good, found = self.format.parse(span, None, self.schema, True).decode()  # type: ignore[assignment]
             faults |= {int(rows[row]): Fault(None, fault.cause) for row, fault in found.items()}
-        decoded = Decoded(good, dict(sorted(faults.items())))
+        decoded = Decoded(ordinary(good), dict(sorted(faults.items())))
         return as_block(decoded, numbers, self.names).compute(scope)
 
 

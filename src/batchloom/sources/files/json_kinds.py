@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from batchloom.columns.column import Column, Dense, Jagged, Objects, object_array
 from batchloom.columns.forms import PYTHON
-from batchloom.sources.files.arrow_columns import record, runs, with_missing
+from batchloom.sources.files.arrow_columns import runs
+from batchloom.sources.files.held import record, with_missing
 
 Kind: TypeAlias = Any
 NULL, BOOL, INT, LONG, FLOAT, TEXT, ANY = "null", "boolean", "integer", "long integer", "float", "text", "mixed"

@@ -17,8 +17,8 @@ import pyarrow.json
 
 from batchloom.columns.column import good_rows
 from batchloom.columns.forms import PYTHON
-from batchloom.sources.files import json_layout
-from batchloom.sources.files.arrow_columns import from_table, numpy_view, record
+from batchloom.sources.files import json_integers, json_layout
+from batchloom.sources.files.arrow_columns import from_arrow, numpy_view
 from batchloom.sources.files.format import (
     OBJECT_BYTES,
     Decoded,
@@ -29,9 +29,11 @@ from batchloom.sources.files.format import (
     unknown_column,
 )
 from batchloom.sources.files.framing import Parsed, Span
+from batchloom.sources.files.held import record
 from batchloom.sources.files.json_kinds import (
     ANY,
     EXACT,
+    INT,
     LONG,
     NULL,
     Kind,
@@ -126,11 +128,11 @@ class Json(Textual):
             if schema is None:
                 first = records.only(np.arange(max(1, int(records.stops.searchsorted(GLANCE)))))
                 schema = self._by_python(data, first, span.place, True, None)[0]
-            if schema and (table := self._by_arrow(data, records, schema, settled)) is not None:
-                return Parsed(places, weight, schema, lambda: Decoded(from_table(table, PYTHON), {}))
+            if schema and (decode := self._by_arrow(data, records, schema)) is not None:
+                return Parsed(places, weight, schema, decode)
         return Parsed(places, weight, *self._by_python(data, records, span.place, dialect["objects"], schema, settled))
 
-    def _by_arrow(self, data: bytes, records: Records, schema: Any, settled: bool) -> Any:
+    def _by_arrow(self, data: bytes, records: Records, schema: Any) -> Callable[[], Decoded] | None:
         view, kind = as_array(data), arrow_type(schema)
         if kind is None or (view[records.starts] != ord("{")).any() or undecodable(data, records):
             return None
@@ -144,14 +146,25 @@ class Json(Textual):
         # Told to ignore the keys that are not wanted, Arrow would also ignore new ones inside those that are.
         chosen = self.columns is not None and len(schema) == len(self.columns)
         others = "ignore" if chosen and not any(isinstance(each, dict) for each in schema.values()) else "error"
-        reading = pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        reading = pa.json.ReadOptions(use_threads=False, block_size=4 * len(data))
         parsing = pa.json.ParseOptions(pa.schema(kind), unexpected_field_behavior=others)
+        lifted = json_integers.lifted(data, schema)
         try:
-            table = pa.json.read_json(pa.BufferReader(data), reading, parsing)
+            table = pa.json.read_json(pa.BufferReader(data if lifted is None else lifted.rest), reading, parsing)
         except pa.ArrowException:
             return None
         exact = (_is_exact(chunk, schema[name]) for name in schema for chunk in table[name].chunks)
-        return table if table.num_rows == len(records.starts) and all(exact) else None
+        if table.num_rows != len(records.starts) or not all(exact):
+            return None
+        ready = {name: lifted.column(table[name].chunk(0)) for name in schema if lifted and schema[name] == [INT]}
+        if None in ready.values():
+            return None
+
+        def decode() -> Decoded:
+            fields = {name: ready.get(name) or from_arrow(table[name], PYTHON) for name in schema}
+            return Decoded(record(fields, table.num_rows), {})
+
+        return decode
 
     def _by_python(
         self, data: bytes, records: Records, line: int, objects: bool, schema: Any, settled: bool = False

@@ -16,9 +16,9 @@ from numpy.lib import format as npy
 from batchloom.columns.column import Column, Dense
 from batchloom.columns.forms import Array
 from batchloom.sources.files import streams
-from batchloom.sources.files.arrow_columns import record
 from batchloom.sources.files.arrow_tables import damaged, unreadable
 from batchloom.sources.files.format import Decoded, Format, Index, Piece, Scanned, changed_type, check_same_names
+from batchloom.sources.files.held import record
 from batchloom.sources.files.limits import MAX_RECORD, FileError, too_large
 from batchloom.sources.files.paths import File
 

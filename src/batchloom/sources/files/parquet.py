@@ -104,14 +104,14 @@ def _stretches(reader: Any, leaves: list[int], step: int, first: Piece) -> Itera
 def _weight(chunk: Any, column: Any, rows: int) -> int:
     if chunk.physical_type != column.physical_type:  # asking such a chunk for its statistics would end the process
         raise pa.ArrowInvalid("a column chunk is not of its column's type")
-    count, stats = max(0, chunk.num_values), chunk.statistics
-    gaps = OBJECT_BYTES * rows if stats is not None and stats.has_null_count and stats.null_count else 0
-    gaps += 2 * OBJECT_BYTES * rows * max(0, column.max_repetition_level - (chunk.physical_type in WIDTHS))
+    count, depth = max(0, chunk.num_values), column.max_repetition_level
+    lists = rows * (16 * depth + 2 * OBJECT_BYTES * max(0, depth - (chunk.physical_type in WIDTHS)))
     if chunk.physical_type in WIDTHS:
-        return gaps + count * WIDTHS[chunk.physical_type] + 16 * rows * column.max_repetition_level
+        return int(lists + count * WIDTHS[chunk.physical_type])
     # A dictionary stores each text once, so the stored size may be far below the decoded one.
+    stats = chunk.statistics
     usual = (len(stats.min_raw) + len(stats.max_raw)) // 2 if stats is not None and stats.has_min_max else 0
-    return int(gaps + count * OBJECT_BYTES + max(chunk.total_uncompressed_size, count * usual))
+    return int(lists + count * OBJECT_BYTES + max(chunk.total_uncompressed_size, count * usual))
 
 
 def _partition(file: File) -> dict[str, str | None]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.column import Column, Dense, Jagged, object_array
-from batchloom.sources.files.arrow_columns import record
 from batchloom.sources.files.binary import Binary, Frames
 from batchloom.sources.files.format import OBJECT_BYTES, Decoded, Fault, changed_type
 from batchloom.sources.files.framing import Parsed, Span
+from batchloom.sources.files.held import record
 from batchloom.sources.files.paths import File
 
 MAGIC = bytes.fromhex("0a23d7ce")

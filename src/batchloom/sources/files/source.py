@@ -20,6 +20,7 @@ from batchloom.plan.paging import Paged, Pages
 from batchloom.plan.positions import Positions
 from batchloom.sources.files.catalog import Names
 from batchloom.sources.files.format import Decoded
+from batchloom.sources.files.held import ordinary
 from batchloom.sources.files.store import WINDOW, Store
 
 GATHERED = 1 / 64
@@ -113,7 +114,7 @@ class Files(Node, Paged):
 
     def column(self) -> Column | None:
         whole = self.store.all() if self.store.catalog.fits else None
-        return None if whole is None or whole.faults else whole.good
+        return None if whole is None or whole.faults else ordinary(whole.good)
 
     def options(self) -> Sequence[Any]:
         return (self.length(),)

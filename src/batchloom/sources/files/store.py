@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchloom.blocks.combined import locate
-from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct
+from batchloom.columns.column import Column, Objects
 from batchloom.columns.forms import Array
-from batchloom.columns.joining import all_are, concatenate
 from batchloom.plan.paging import LANES, is_scan
 from batchloom.sources.files.catalog import Catalog
 from batchloom.sources.files.concurrency import thread_count
 from batchloom.sources.files.format import Decoded, Fault
+from batchloom.sources.files.held import detached, end_to_end, squared
 
 WINDOW = 0.3
 """The share of the budget that a shuffle mixes at once. The next window is decoded meanwhile."""
@@ -81,7 +81,7 @@ class Store:
             part = held.take(inner)
             faults |= {int(where[row]): fault for row, fault in part.faults.items()}
             if len(part.good):
-                good.append(_detached(part.good))
+                good.append(detached(part.good))
                 places.append(np.delete(where, list(part.faults)) if part.faults else where)
         if scanning:
             after = groups[-1][0] + 1
@@ -105,7 +105,7 @@ class Store:
             for start, held in zip(edges, self._each(range(len(edges) - 1)), strict=False):
                 good.append(held.good)
                 faults |= {start + row: fault for row, fault in held.faults.items()}
-            self.whole = Held.of(_squared(end_to_end([part for part in good if len(part)])), faults)
+            self.whole = Held.of(squared(end_to_end(good)), faults)
             self._reset()
         return self.whole
 
@@ -192,36 +192,3 @@ class Store:
         for stale in list(self.readers)[: -2 * LANES]:
             self.readers.pop(stale, None)
         return Held.of(good, faults)
-
-
-def _detached(column: Column) -> Column:
-    if isinstance(column, Struct):
-        return Struct(column.layout, list(map(_detached, column.fields)), len(column))
-    if isinstance(column, Jagged):
-        return Jagged.packed(column.gather()[0], column.lengths, column.form)
-    return Dense(column.gather(), column.form) if isinstance(column, Dense) else column
-
-
-def end_to_end(columns: Sequence[Column]) -> Column:
-    """As `concatenate`, for columns of one schema whose runs are packed. The result can be read again and again."""
-    if len(columns) < 2:
-        return columns[0] if columns else Objects([])
-    if all_are(columns, Struct):
-        fields = zip(*(column.fields for column in columns), strict=True)
-        return Struct(columns[0].layout, list(map(end_to_end, fields)), sum(map(len, columns)))
-    if all_are(columns, Jagged):
-        values = np.concatenate([column.values for column in columns])
-        return Jagged.packed(values, np.concatenate([column.lengths for column in columns]), columns[0].form)
-    whole = concatenate(columns)
-    if isinstance(whole, Objects):
-        return Objects(whole.items, kept=True)
-    return Dense(whole.array, whole.form, whole.index) if isinstance(whole, Dense) else whole
-
-
-def _squared(column: Column) -> Column:
-    """Lists that all have one length, such as embeddings, are gathered faster as the rows of an array."""
-    if isinstance(column, Struct):
-        return Struct(column.layout, list(map(_squared, column.fields)), len(column))
-    if isinstance(column, Jagged) and len(column.values) and (column.lengths == column.lengths[0]).all():
-        return Dense(column.values.reshape(len(column), column.lengths[0], *column.values.shape[1:]), column.form)
-    return column

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchloom.columns.column import Column, Dense, Objects, object_array
-from batchloom.sources.files.arrow_columns import record
 from batchloom.sources.files.binary import Binary, Frames
 from batchloom.sources.files.format import (
     OBJECT_BYTES,
@@ -23,6 +22,7 @@ from batchloom.sources.files.format import (
     unknown_column,
 )
 from batchloom.sources.files.framing import Parsed, Span
+from batchloom.sources.files.held import record
 from batchloom.sources.files.json_layout import depth_of
 from batchloom.sources.files.limits import MAX_DEPTH
 from batchloom.sources.files.paths import File

@@ -12,7 +12,7 @@ from batchloom.columns.forms import Array
 from batchloom.columns.kernels import COMPILE_AFTER, Kernel, offsets_of
 from batchloom.sources.files import streams
 from batchloom.sources.files import tfrecord_kernels as kernels
-from batchloom.sources.files.arrow_columns import record, runs, with_missing
+from batchloom.sources.files.arrow_columns import runs
 from batchloom.sources.files.binary import Binary, Frames
 from batchloom.sources.files.format import (
     OBJECT_BYTES,
@@ -24,6 +24,7 @@ from batchloom.sources.files.format import (
     unknown_column,
 )
 from batchloom.sources.files.framing import Parsed, Span
+from batchloom.sources.files.held import record, with_missing
 from batchloom.sources.files.limits import MAX_FIELDS, FileError
 from batchloom.sources.files.lines import as_array
 from batchloom.sources.files.paths import File
