@@ -42,8 +42,8 @@ def catch_up(loader: Any) -> Start:
     if not any(each is loader for each in given):
         return Start()
     stateful = (each for each in given if hasattr(each, "load_state_dict"))
-    for each, state in zip(stateful, loop._combined_loader_states_to_load, strict=False):
-        if each is loader and loop._loaded_from_state_dict:
+    for each, state in zip(stateful, getattr(loop, "_combined_loader_states_to_load", ()), strict=False):
+        if each is loader and getattr(loop, "_loaded_from_state_dict", True):
             with suppress(ValueError):  # between epochs, Lightning lets a run go on with other data
                 loader.load_state_dict(state)
     batches, epochs = loop.epoch_loop.batch_progress, loop.epoch_progress.total

@@ -56,7 +56,7 @@ class DataLoader(data.DataLoader[Sample]):  # type: ignore[misc]
             theirs = self.num_workers or isinstance(self.dataset, data.IterDataPipe)
             epoch = Streaming(self, self._randomness(), Progress(), super().__iter__ if theirs else None)
         else:
-            epoch = Indexed(self, self._randomness(), Progress(), self._table())
+            epoch = Indexed(self, self._randomness(order_only=True), Progress(), self._table())
         # Workers would read the sampler at once, and after a restart Lightning only later tells it the epoch.
         if not (self._loaded and self._progress and (self._progress.step is not None or self.num_workers)):
             self._resume(epoch)
@@ -99,13 +99,13 @@ class DataLoader(data.DataLoader[Sample]):  # type: ignore[misc]
     def _table(self) -> Table | None:
         return None if self.num_workers and self.worker_init_fn is not None else table_of(self)
 
-    def _randomness(self) -> Randomness:
+    def _randomness(self, order_only: bool = False) -> Randomness:
         if isinstance(self.dataset, data.IterableDataset):
             return Randomness({"dataset": self.dataset}, self.generator, with_globals=True)
         sampler = self._index_sampler
-        users_code_here = not self.num_workers or not is_drawn_at_once(sampler)
-        holders = {"sampler": sampler} if self.num_workers else {"sampler": sampler, "dataset": self.dataset}
-        return Randomness(holders, self.generator, users_code_here)
+        if order_only or self.num_workers:
+            return Randomness({"sampler": sampler}, self.generator, with_globals=not is_drawn_at_once(sampler))
+        return Randomness({"sampler": sampler, "dataset": self.dataset}, self.generator, with_globals=True)
 
     def _signature(self) -> str:
         """What decides the batches."""

@@ -93,7 +93,8 @@ class Drawn(Order):
             indices = _drawn(sampler)
             full = len(indices) // self.size
             self.indices = indices[: full * self.size] if self.drop_last else indices
-            self.checksum = zlib.crc32(b"".join(map(_mark, indices[:32])))
+            head = indices[:32]
+            self.checksum = zlib.crc32(head.astype("<i8") if type(head) is np.ndarray else b"".join(map(_mark, head)))
             self.pulled = 1
             self.due = full + 1 if type(sampler) is RandomSampler and sampler.generator is not None else NEVER
         if self.due <= count:  # at its end, RandomSampler draws one more permutation and uses none of it
@@ -137,6 +138,8 @@ def drawn_seed(generator: Any) -> int:
 
 def _mark(indices: Any) -> bytes:
     """Something of an index, or of a batch's first, that is the same in every process."""
+    if type(indices) is int:
+        return b"%d," % indices
     while isinstance(indices, list | tuple) and indices:
         indices = indices[0]
     if isinstance(indices, np.generic | np.ndarray | torch.Tensor):
