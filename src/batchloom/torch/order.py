@@ -94,7 +94,8 @@ class Drawn(Order):
             full = len(indices) // self.size
             self.indices = indices[: full * self.size] if self.drop_last else indices
             head = indices[:32]
-            self.checksum = zlib.crc32(head.astype("<i8") if type(head) is np.ndarray else b"".join(map(_mark, head)))
+            marks = head.astype("<i8").tobytes() if type(head) is np.ndarray else b"".join(map(_mark, head))
+            self.checksum = zlib.crc32(marks)
             self.pulled = 1
             self.due = full + 1 if type(sampler) is RandomSampler and sampler.generator is not None else NEVER
         if self.due <= count:  # at its end, RandomSampler draws one more permutation and uses none of it
