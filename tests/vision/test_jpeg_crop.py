@@ -51,6 +51,12 @@ def test_any_part_at_any_scale(kind, monkeypatch):
     assert len(sizes) == 100 and max(sizes) < len(FILES[kind])
 
 
+def test_a_file_that_falls_to_pillow_keeps_the_shape_that_its_header_gave():
+    data = FILES["orientation 6"].replace(b"Exif\0\0MM", b"Exif\0\0XX")[:-2] + b"stray bytes " * 9 + b"\xff\xd9"
+    picture = jpeg.opened(data, exif=True)
+    assert picture.pixels(Need(0, 331, 0, 203)).array.shape == picture.shape == (331, 203, 3)
+
+
 def test_a_damaged_file_never_ends_the_process():
     program = """
         import warnings

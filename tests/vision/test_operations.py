@@ -59,11 +59,11 @@ def test_where_the_decoder_scales_the_result_stays_within_a_grey_level(orientati
         assert distance(*(through(each, RandomResizedCrop(side), seed=seed) for each in (data, whole))) < 1
 
 
-def test_where_the_decoder_scales_even_noise_stays_within_three_grey_levels():
+def test_where_the_decoder_scales_even_noise_stays_within_two_grey_levels():
     data = saved(noise(900, 900, 3), quality=90)
     whole = by_pillow(data)
     for side in 8, 64, 110, 224:
-        assert distance(through(data, Resize(side)), resized(whole, side, side)) < 3
+        assert distance(through(data, Resize(side)), resized(whole, side, side)) < 2
 
 
 @seeded

@@ -10,14 +10,15 @@ from batchloom.vision.bits import leading, load, peek
 from batchloom.vision.compiling import INTEGER, at, kernel, part, reads, signed, writes
 
 LONGEST, WINDOW, COEFFICIENTS, DC_SIZES = 16, 12, 64, 12
-SYMBOLS, STRIDES, LIMITS, OFFSETS, VALUES, DC_CODES, DC_LENGTHS, TABLE = np.cumsum(
+SYMBOLS, STRIDES, LIMITS, OFFSETS, VALUES, CODES, LENGTHS, TABLE = np.cumsum(
     [0, 1 << WINDOW, 2 << WINDOW, 1 + LONGEST, 1 + LONGEST, 256, DC_SIZES, DC_SIZES]
 ).tolist()
 """The parts of a table.
 
 SYMBOLS has the first code's length and symbol for each window of bits. Longer codes are found by the last code
 of each length in LIMITS. STRIDES has, for each window of each width up to WINDOW, the bits and the coefficients
-that all the AC codes within it take together. DC_CODES and DC_LENGTHS are for writing.
+that all the AC codes within it take together. CODES and LENGTHS are for writing the first symbols:
+the sizes of DC values, or the end of a block.
 """
 STRIDE_BITS = 6
 END_OF_BLOCK, UNKNOWN = 256, 512
@@ -92,7 +93,7 @@ def _fill(definition: Array, ac: int, table: Array) -> bool:
                     length << 8 | symbol
                 )
             if symbol < DC_SIZES:
-                table[DC_CODES + symbol], table[DC_LENGTHS + symbol] = code, length
+                table[CODES + symbol], table[LENGTHS + symbol] = code, length
             code, number = code + 1, number + 1
         table[LIMITS + length] = code
         code *= 2
@@ -115,21 +116,24 @@ def first_symbol(tables: Array, row: int, word: Any) -> tuple[int, int]:
 
 
 @part
-def end_of_block(tables: Array, row: int, data: Array, bit: int) -> int:
-    """From the start of a block's AC codes; -1 if one of them does not exist."""
+def skip(tables: Array, row: int, data: Array, bit: int, coefficient: int, stop: int) -> tuple[int, int]:
+    """Past the AC codes from `coefficient` to `stop`, or a little beyond within the block.
+
+    It gives the bit and the coefficient that it has reached, or a bit of -1 for a code that does not exist.
+    """
     # `word` holds `count` bits. Topping it up from a place that is known a turn ahead keeps loads out of the way.
-    word, place, count, coefficient = peek(data, bit), (bit >> 3) + 7, 56 - (bit & 7), 1
-    while coefficient < COEFFICIENTS:
+    word, place, count = peek(data, bit), (bit >> 3) + 7, 56 - (bit & 7)
+    while coefficient < stop:
         stride = signed(tables[at(row), at(STRIDES + (1 << WINDOW) + leading(word, WINDOW))])
         word |= load(data, place) >> at(count)
         place, count = place + (63 - count >> 3), count | 56
         taken, reached = stride & (1 << STRIDE_BITS) - 1, coefficient + (stride >> STRIDE_BITS)
         if reached > COEFFICIENTS:
             if END_OF_BLOCK <= reached < END_OF_BLOCK + COEFFICIENTS:
-                return 8 * place - count + taken
+                return 8 * place - count + taken, reached
             length, symbol = first_symbol(tables, row, word)  # a long code, or a full block ends within the window
             if not length:
-                return -1
+                return -1, COEFFICIENTS
             taken, reached = length + (symbol & 15), coefficient + _coefficients(symbol)
         word, count, coefficient = word << at(taken), count - taken, reached
-    return 8 * place - count
+    return 8 * place - count, coefficient

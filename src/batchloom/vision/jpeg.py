@@ -9,7 +9,7 @@ import simplejpeg
 from batchloom.columns.forms import Array
 from batchloom.vision import pillow_formats
 from batchloom.vision.orientation import NO_TURN, TURNS, stated_orientation, upright
-from batchloom.vision.pictures import Need, Picture, Pixels, check_size
+from batchloom.vision.pictures import ImageError, Need, Picture, Pixels, check_size
 
 SIGNATURE = b"\xff\xd8\xff"
 SEQUENTIAL, PROGRESSIVE, HUFFMAN, SCAN, RESTARTS, APP1 = (0xC0, 0xC1), 0xC2, 0xC4, 0xDA, 0xDD, 0xE1
@@ -23,12 +23,14 @@ LEAST_WIDTH = 64
 """Below it, several of the decoder's scales give the same size, so the size does not choose one."""
 WORTH_CROPPING = 0.75
 """The share of the area above which cutting it out costs more than it saves."""
+KEPT = {2: 15, 4: 6, 8: 1}
+"""By reduction, the coefficients of a block that are worth decoding, given that a filter then halves it again."""
 
 
 class Jpeg(Picture):
     def __init__(self, data: bytes, exif: bool) -> None:
         """Raises a ValueError or a struct.error for a header that is left to Pillow."""
-        self.data, self.held, self.exif = data, len(data), exif
+        self.data, self.held = data, len(data)
         self.kept, self.codes, self.frame, self.interval = [data[:2]], b"", b"", 0
         place, orientation, in_xmp = 2, None, False
         for _ in range(MAX_SEGMENTS):
@@ -64,21 +66,25 @@ class Jpeg(Picture):
         columns = _stored(need.left, need.right, self.shape[1], turn.columns_reversed, margin)
         stored = self._part(*((columns, rows) if turn.transposed else (rows, columns)), factor)
         if stored is None and (stored := _decoded(self.data, self.height, self.width, factor)) is None:
-            return Pixels(pillow_formats.decoded(self.data, self.exif))  # it forgives more, and knows a cut file
+            stored, factor = pillow_formats.decoded(self.data, exif=False), 1  # it forgives more, and knows a cut file
+            if stored.shape[:2] != (self.height, self.width):
+                raise ImageError("it is damaged: its header gives several sizes")
         row_shift = -self.shape[0] % factor if turn.rows_reversed else 0
         column_shift = -self.shape[1] % factor if turn.columns_reversed else 0
         return Pixels(upright(stored, self.orientation), factor, row_shift, column_shift)
 
     def _part(self, rows: tuple[int, int], columns: tuple[int, int], factor: int) -> Array | None:
-        """The image with only these decoded, to the same values; None if it is better decoded whole."""
+        """The image with only these decoded; None if it is better decoded whole."""
         (top, bottom), (left, right), height, width = rows, columns, self.height, self.width
         left, right = max(0, min(left, right - LEAST_WIDTH)), min(width, max(right, LEAST_WIDTH))
-        if self.coding == PROGRESSIVE or (bottom - top) * (right - left) > WORTH_CROPPING * height * width:
+        if self.coding == PROGRESSIVE or (
+            factor == 1 and (bottom - top) * (right - left) > WORTH_CROPPING * height * width
+        ):
             return None
         from batchloom.vision import huffman, jpeg_crop  # they load Numba
 
         codes = huffman.codes(self.codes)
-        if codes is None or (unit := _unit(self.frame[FRAME.size :], self.scan_header, codes.names)) is None:
+        if codes is None or (unit := _unit(self.frame[FRAME.size :], self.scan_header, codes.names, factor)) is None:
             return None
         blocks, tall, wide = unit
         down, across = -(-height // tall), -(-width // wide)
@@ -126,17 +132,17 @@ def _decoded(data: bytes | Array, height: int, width: int, factor: int) -> Array
 
 
 @lru_cache(16)
-def _unit(components: bytes, scan: bytes, names: bytes) -> tuple[Array, int, int] | None:
+def _unit(components: bytes, scan: bytes, names: bytes, factor: int) -> tuple[Array, int, int] | None:
     """The blocks of a unit as `jpeg_crop` takes them, and its height and width; None unless there is one scan."""
     count = len(components) // 3
     if count not in (1, 3) or len(scan) != 2 * count + 4 or scan[1:-3:2] != components[::3]:
         return None
     shapes = [(each & 15, each >> 4) if count > 1 else (1, 1) for each in components[1::3]]
-    blocks = [
-        (component, names.find(tables >> 4), names.find(0x10 | tables & 15))
-        for component, (tables, (tall, wide)) in enumerate(zip(scan[2:-3:2], shapes, strict=True))
-        for _ in range(tall * wide)
-    ]
+    down, across = map(max, *shapes, (1, 1))
+    blocks = []
+    for component, (tables, (tall, wide)) in enumerate(zip(scan[2:-3:2], shapes, strict=True)):
+        kept = KEPT.get(min(factor * tall // down, factor * wide // across), 64)
+        blocks += [(component, names.find(tables >> 4), names.find(0x10 | tables & 15), kept)] * (tall * wide)
     if not 0 < len(blocks) <= MAX_UNIT_BLOCKS or min(map(min, blocks)) < 0:
         return None
-    return np.array(blocks), 8 * max(tall for tall, _ in shapes), 8 * max(wide for _, wide in shapes)
+    return np.array(blocks), 8 * down, 8 * across

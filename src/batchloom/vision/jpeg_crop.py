@@ -2,6 +2,7 @@
 
 Most of a decoder's time goes into Huffman codes, which it must read up to the last block that is wanted.
 Only finding where each block ends is several times faster, and the decoder is then given just the crop.
+Where the picture will be reduced, each block is also ended before the fine detail that would be filtered away.
 """
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from batchloom.columns.forms import Array
 from batchloom.vision.bits import SLACK, copy, leading, load, peek, put, store
 from batchloom.vision.compiling import INTEGER, at, kernel, part, reads, writes
-from batchloom.vision.huffman import DC_CODES, DC_LENGTHS, DC_SIZES, MAX_BLOCK_BYTES, end_of_block, first_symbol
+from batchloom.vision.huffman import CODES, COEFFICIENTS, DC_SIZES, LENGTHS, MAX_BLOCK_BYTES, first_symbol, skip
 
 MARK, RESTART, END = 0xFF, 0xD0, 0xD9
 ONES, HIGHS = at(0x0101010101010101), at(0x8080808080808080)
-COMPONENT, DC_TABLE, AC_TABLE = range(3)
+COMPONENT, DC_TABLE, AC_TABLE, KEPT = range(4)
 """What is known of each block of a unit, which is the blocks of all components that cover the same pixels."""
 MAX_COMPONENTS = 4
 FAILED = -1
@@ -70,14 +71,14 @@ def _stuff(data: Array, size: int, out: Array) -> int:
 
 
 @part
-def _put_difference(tables: Array, row: int, difference: int, out: Array, bit: int) -> int:
+def _put_dc(tables: Array, row: int, difference: int, out: Array, bit: int) -> int:
     size = 0
     while abs(difference) >> size:
         size += 1
     if size >= DC_SIZES:
         return FAILED
     value = difference if difference >= 0 else difference + (1 << size) - 1
-    return put(out, bit, np.int64(tables[row, DC_CODES + size]) << size | value, tables[row, DC_LENGTHS + size] + size)
+    return put(out, bit, np.int64(tables[row, CODES + size]) << size | value, tables[row, LENGTHS + size] + size)
 
 
 @part
@@ -105,20 +106,30 @@ def _cut(
                         return FAILED
                     value = leading(word << at(length) >> at(1), size + 1)
                     value += read[component] - ((1 << size) - 1) * (2 * value < 1 << size)
+                    start, codes, coefficient = bit, blocks[block, AC_TABLE], 1
+                    bit += length + size
                     if wanted:
+                        if end + bit - pending > 8 * (len(out) - 2 * MAX_BLOCK_BYTES):
+                            return FAILED
                         if read[component] != written[component]:
-                            if end + bit - pending + 8 * MAX_BLOCK_BYTES > 8 * (len(out) - SLACK):
+                            end, pending = copy(data, pending, start, out, end), bit
+                            end = _put_dc(tables, blocks[block, DC_TABLE], value - written[component], out, end)
+                            if end == FAILED:
                                 return FAILED
-                            end, pending = copy(data, pending, bit, out, end), bit + length + size
-                            end = _put_difference(tables, blocks[block, DC_TABLE], value - written[component], out, end)
                         written[component] = value
+                        kept = blocks[block, KEPT] if tables[codes, LENGTHS] else COEFFICIENTS
+                        bit, coefficient = skip(tables, codes, data, bit, coefficient, kept)
                     read[component] = value
-                    bit = end_of_block(tables, blocks[block, AC_TABLE], data, bit + length + size)
-                    if bit == FAILED or bit > limit or end == FAILED:
+                    if coefficient < COEFFICIENTS:
+                        if wanted:
+                            end = put(
+                                out, copy(data, pending, bit, out, end), tables[codes, CODES], tables[codes, LENGTHS]
+                            )
+                        bit, coefficient = skip(tables, codes, data, bit, coefficient, COEFFICIENTS)
+                        pending = bit
+                    if bit == FAILED or bit > limit:
                         return FAILED
             if wanted:
-                if end + bit - pending > 8 * (len(out) - SLACK):
-                    return FAILED
                 end = copy(data, pending, bit, out, end)
             unit = until
     return put(out, end, 0xFF, 8) - 1 >> 3
@@ -146,4 +157,4 @@ def crop(
 
 def room(scan: Array) -> int:
     """Stuffing can double a scan."""
-    return 2 * (len(scan) + 4 * MAX_BLOCK_BYTES)
+    return 2 * (len(scan) + 6 * MAX_BLOCK_BYTES)
