@@ -98,11 +98,12 @@ def in_a_new_process(function, *arguments):
 
 
 def large_files(size):
-    for name, write in ("parquet", partial(write_parquet, groups=200)), ("jsonl", write_jsonl):
+    for name, write in ("200.parquet", partial(write_parquet, groups=200)), ("jsonl", write_jsonl):
         path, small = (made(f"sorted.{name}", write, each) for each in (size, 100_000))
         with tempfile.TemporaryDirectory() as cache:
             grown, state, expected = in_a_new_process(epoch, path, small, size, cache)
             read, checksum = in_a_new_process(resumed, path, small, size, cache, state)
+        name = name.rpartition(".")[2]
         if checksum != expected:
             raise ValueError(f"the {name} file resumed at another batch")
         yield figure(f"{name}: peak memory of a shuffled epoch over ten budgets", grown, "MB", at_most=size / memory.MB)
@@ -123,10 +124,11 @@ def mixing(size):
         for label, (name, write) in {"JSON Lines": ("jsonl", write_jsonl), **files}.items():
             path = made(f"sorted.{name}", write, size)
             yield figure(f"classes of {CLASSES} in a batch of {BATCH}: {label}", classes(bl.read(path, budget=size)))
-        yield figure("the same under a full shuffle", classes(bl.read(path, budget=20 * size)))
+    labels = np.arange(rows := 10 * size // ROW_BYTES) * CLASSES // rows
+    yield figure("the same under a full shuffle", classes(bl.Dataset.from_tensor_slices({"label": labels})))
 
 
 CASES = [
     Measurement("large-files", 128 << 20, [BATCHLOOM.side(large_files)]),
-    Measurement("file-mixing", 16 << 20, [BATCHLOOM.side(mixing)]),
+    Measurement("file-mixing", 128 << 20, [BATCHLOOM.side(mixing)]),
 ]

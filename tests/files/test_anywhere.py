@@ -1,6 +1,7 @@
 """Every reader, within its budget and past it: the same rows, workers, ranks and resuming."""
 
 import gc
+import gzip
 import pickle
 import threading
 import warnings
@@ -36,7 +37,7 @@ def test_the_budget_changes_no_row_and_a_shuffle_loses_none(name, tmp_path):
     whole, pieces = bl.read(paths), bl.read(paths, budget=SMALL)
     assert len(whole) == len(pieces) == 900
     assert list(map(id_of, whole)) == list(range(900))
-    assert exact(list(pieces)) == exact(list(whole))
+    assert exact(list(bl.read(paths, budget=SMALL))) == exact(list(whole))  # by its saved index
     assert exact(list(pieces.padded_batch(64))) == exact(list(whole.padded_batch(64)))
     assert [id_of(pieces[row]) for row in (899, 3, 450, 449)] == [899, 3, 450, 449]
     shuffled = pieces.shuffle(seed=0).padded_batch(50)
@@ -109,6 +110,15 @@ def test_plans_over_a_file_past_the_budget_read_it_about_once(name, tmp_path, by
     assert len({id for id in ids if id >= 0}) == sum(id >= 0 for id in ids) > 1000
     if name in ("shuffle", "filter", "skip", "concatenate", "endless", "select", "enumerate"):
         assert sorted(ids) == sorted(map(int, PLANS[name](bl.read(path))))
+
+
+def test_a_compressed_file_is_opened_once_an_epoch_however_few_rows_a_read_takes(tmp_path, monkeypatch):
+    content = "".join(f"{id:02000}\n" for id in range(1000)).encode()
+    dataset = bl.read(saved(tmp_path, "a.txt.gz", gzip.compress(content)), budget=4 * SMALL)
+    opened, real = [], streams.decompressed_chunks
+    monkeypatch.setattr(streams, "decompressed_chunks", lambda *arguments: opened.append(1) or real(*arguments))
+    assert sorted(map(int, dataset.shard(3, 0).shuffle(seed=0))) == list(range(0, 1000, 3))
+    assert len(opened) == 1
 
 
 def test_the_parts_of_a_file_past_the_budget_are_disjoint_and_spread(tmp_path):

@@ -134,6 +134,7 @@ def test_an_array_inside_an_object_is_read_by_its_key(tmp_path):
     with pytest.raises(ValueError, match="a.json.*arrays under 'data', 'after'.*field="):
         read(tmp_path, content, "a.json")
     assert read(tmp_path, content, "a.json", field="data", budget=SMALL) == RECORDS
+    assert read(tmp_path, content, "a.json", lines=False) == [json.loads(content)]
     with pytest.raises(ValueError, match="no key 'rows'.*'v', 'note', 'data'"):
         read(tmp_path, content, "a.json", field="rows")
 

@@ -104,14 +104,14 @@ def test_dropped_connections_are_retried_by_the_client(s3, shards):
     assert not s3.drops
 
 
-def test_a_lasting_outage_is_an_error_and_no_bad_row_and_the_next_pass_recovers(s3, monkeypatch):
-    s3.fs.pipe_file("data/outage.parquet", shard("a.parquet", range(8)))
-    dataset = bl.read("s3://data/outage.parquet", storage_options=s3.options).skip_errors(None)
+def test_a_lasting_outage_is_an_error_and_no_bad_row_and_the_next_pass_recovers(s3):
+    s3.fs.pipe_file("data/outage.parquet", shard("a.parquet", range(24)))
+    dataset = bl.read("s3://data/outage.parquet", storage_options=s3.options).shuffle(seed=0).skip_errors(None)
     s3.drops = 1000
     with pytest.raises(ConnectionError, match="s3://data/outage.parquet, offset"):
         list(dataset)
     s3.drops = 0
-    assert list(map(id_of, dataset)) == list(range(8))
+    assert sorted(map(id_of, dataset)) == list(range(24))
 
 
 def test_only_the_chosen_columns_are_fetched(s3):

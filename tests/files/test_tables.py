@@ -11,7 +11,8 @@ import pytest
 
 import batchloom as bl
 from tests.checks import exact, plain
-from tests.files.writing import SMALL, arrow, parquet, saved, survivors
+from tests.files import fuzzing
+from tests.files.writing import SMALL, WRITERS, arrow, parquet, saved, survivors
 
 WRITE = {
     "a.parquet": lambda table: parquet(table, row_group_size=2),
@@ -96,6 +97,15 @@ def test_a_cut_shard_and_a_damaged_row_group_are_listed_and_the_rest_load(tmp_pa
     assert errors[2].startswith(f"{cut}: the file is cut short")
     with pytest.raises(ValueError, match="1.parquet: the file is cut short"):
         bl.read(cut)
+
+
+def test_no_damaged_byte_of_a_footer_or_an_archive_ends_the_process(tmp_path):
+    """Fuzzing found types in a Parquet footer that made PyArrow abort, and zip offsets before the start of the file."""
+    for name in "a.parquet", "a.npz":
+        data = WRITERS[name](range(3))
+        for place in range(len(data)) if name == "a.parquet" else range(len(data) - 22, len(data)):
+            if name == "a.npz" or data[place - 1] == 0x15:  # the tag of a 32-bit field
+                fuzzing.outcome(saved(tmp_path, name, data[:place] + b"\x7e" + data[place + 1 :]))
 
 
 def test_a_cut_arrow_stream_gives_its_whole_batches(tmp_path):

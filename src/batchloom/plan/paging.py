@@ -20,9 +20,6 @@ from batchloom.plan.select import Select
 from batchloom.plan.slice import Slice
 from batchloom.plan.window import Window
 
-LANES = 16
-"""How many chains a shuffle reads side by side."""
-
 
 class Pages(NamedTuple):
     edges: Array
@@ -31,12 +28,14 @@ class Pages(NamedTuple):
     """The share of a window that each takes."""
     chained: Array
     """Whether the only way to a page is through the one before, as in a gzip file."""
+    lanes: int
+    """How many chains may be read side by side."""
     warm: Callable[[Sequence[int]], object]
     """Says which pages will be read next."""
 
     def checksum(self) -> int:
         arrays = self.edges.astype("<i8"), self.weights.astype("<f8"), self.chained
-        return zlib.crc32(b"".join(array.tobytes() for array in arrays))
+        return zlib.crc32(b"".join(array.tobytes() for array in arrays), self.lanes)
 
     def windows(self, key: int) -> tuple[Array, Array]:
         """The pages that have rows in a random order that keeps each chain's, and where windows begin in it."""
@@ -46,7 +45,7 @@ class Pages(NamedTuple):
         order = np.argsort(ranks, kind="stable")
         pages, ranks = pages[order], ranks[order]
         # The chains lie end to end. They are dealt into lanes, which then advance at the same pace.
-        lanes = ranks.searchsorted(ranks) * LANES // len(pages)
+        lanes = ranks.searchsorted(ranks) * self.lanes // len(pages)
         first, sizes = lanes.searchsorted(lanes), np.bincount(lanes)[lanes]
         pages = pages[
             np.argsort((np.arange(len(pages)) - first + uniform(fold(key, lanes + 1))) / sizes, kind="stable")
@@ -116,6 +115,7 @@ def _end_to_end(plans: Sequence[Node]) -> Pages | None:
         offsets_of(np.concatenate([np.diff(part.edges) for part in parts])),
         np.concatenate([part.weights for part in parts]),
         np.concatenate([part.chained for part in parts]),
+        min(part.lanes for part in parts),
         warm,
     )
 
@@ -123,4 +123,4 @@ def _end_to_end(plans: Sequence[Node]) -> Pages | None:
 def _like(pages: Pages, length: int) -> Pages:
     """Rows in memory, cut into pages so that they are spread among those of a file."""
     edges = np.append(np.arange(0, length, max(1, length // len(pages.weights))), length)
-    return Pages(edges, np.zeros(len(edges) - 1), np.zeros(len(edges) - 1, bool), lambda wanted: None)
+    return Pages(edges, np.zeros(len(edges) - 1), np.zeros(len(edges) - 1, bool), pages.lanes, lambda wanted: None)

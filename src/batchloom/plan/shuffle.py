@@ -76,7 +76,7 @@ class PageShuffle(Shuffle, Paged):
             return None
         _, starts, windows = self._round(int(self.epoch_key(0)))
         count = len(windows) - 1
-        return Pages(starts[windows], np.ones(count), np.zeros(count, bool), lambda wanted: None)
+        return Pages(starts[windows], np.ones(count), np.zeros(count, bool), 1, lambda wanted: None)
 
     @cached_property
     def _round(self) -> Callable[[int], _Round]:
@@ -93,9 +93,13 @@ class PageShuffle(Shuffle, Paged):
     def read(self, positions: Positions) -> Block:
         if self.below is None:
             return super().read(positions)
+        epoch, numbers = positions.epoch, positions.numbers
+        scanning = isinstance(epoch, int) and (is_scan(numbers) or (len(numbers) == 1 and self.below.chained.any()))
+        if scanning:
+            self._warm(int(epoch), int(numbers[0]), ahead=False)
         block = self.parent.read(positions.at(positions.by_epoch(self._moved)))
-        if isinstance(positions.epoch, int) and is_scan(positions.numbers):
-            self._look_ahead(positions.epoch, int(positions.numbers[-1]))
+        if scanning:
+            self._warm(int(epoch), int(numbers[-1]), ahead=True)
         return block
 
     def _moved(self, epoch: int, numbers: Array) -> Array:
@@ -109,16 +113,16 @@ class PageShuffle(Shuffle, Paged):
         slots = starts.searchsorted(moved, "right") - 1
         return moved - starts[slots] + self.below.edges[pages[slots]]
 
-    def _look_ahead(self, epoch: int, number: int) -> None:
-        """From the middle of a window on, nothing needs the last one, and the next may take its place."""
+    def _warm(self, epoch: int, number: int, ahead: bool) -> None:
+        """Ask for a whole window, so that chains are read in order; and from its middle on, for the next as well."""
         assert self.below is not None
         pages, starts, windows = self._round(int(self.epoch_key(epoch)))
         edges = starts[windows]
         window = int(edges.searchsorted(number, "right")) - 1
-        if window + 2 < len(edges) and 2 * number >= edges[window] + edges[window + 1]:
-            both = pages[windows[window] : windows[window + 2]]
-            if self.below.weights[both].sum() <= 2.1:  # oversized pages leave no room for more
-                self.below.warm(both.tolist())
+        ahead &= window + 2 < len(edges) and bool(2 * number >= edges[window] + edges[window + 1])
+        wanted = pages[windows[window] : windows[window + 1 + ahead]]
+        if self.below.weights[wanted].sum() <= 2.15:  # large pages may leave no room for so much
+            self.below.warm(wanted.tolist())
 
     def options(self) -> Sequence[Any]:
         return self.reshuffle, *(f"pages {pages.checksum():08x}" for pages in _source_pages(self.parent))

@@ -45,6 +45,10 @@ class Arrow(Tabular):
             size = stop - start
             yield Piece(start, stop, size, total * size // rows + 1, place, chained=chained or start > 0)
 
+    def chain_bytes(self, index: Index) -> int:
+        """A record batch is read whole."""
+        return max((piece.weight * piece.stop // piece.rows for piece in index.pieces if piece.chained), default=0) + 1
+
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
         (footed, seekable), pieces = index.dialect, index.pieces
         with streams.arrow_file(file) as source:

@@ -18,6 +18,8 @@ from batchloom.sources.files.format import Decoded, Fault, Format, Index, Scanne
 from batchloom.sources.files.limits import FileError
 from batchloom.sources.files.paths import File
 
+MAX_LANES, CHAINS = 16, 0.2
+"""How many chains a shuffle keeps open, and the share of the budget that they may hold."""
 Parsed = dict[tuple[int, int], Scanned]
 """What a scan has parsed already, by file and piece."""
 
@@ -54,14 +56,17 @@ class Names(Stage):
 
 class Catalog:
     def __init__(self, format: Format, files: Sequence[File], indexes: Sequence[Index]) -> None:
+        self.weight = sum(piece.weight for index in indexes for piece in index.pieces)
+        self.fits = self.weight <= format.budget
+        indexes = indexes if self.fits else list(map(format.divided, indexes))
         self.format, self.files, self.indexes = format, files, indexes
         self.pieces = [piece for index in indexes for piece in index.pieces]
         self.homes = [(file, piece) for file, index in enumerate(indexes) for piece in range(len(index.pieces))]
+        self.chains = np.cumsum([not piece.chained for piece in self.pieces])
         self.names = Names(format, files, indexes)
         self.edges = self.names.edges
         self.rows = int(self.edges[-1])
-        self.weight = sum(piece.weight for piece in self.pieces)
-        self.fits = self.weight <= format.budget
+        self.lanes = max(1, min(MAX_LANES, int(CHAINS * format.budget / max(map(format.chain_bytes, indexes)))))
         self.local = all(file.local for file in files)
         known = [(file, index.schema) for file, index in zip(files, indexes, strict=True) if index.schema is not None]
         if not known and self.pieces and (fault := self.pieces[0].fault) is not None:

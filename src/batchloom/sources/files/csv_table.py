@@ -176,9 +176,8 @@ class Csv(Textual):
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
         """Each file has its own way of writing fractions."""
         own, comma = index.schema, self._numbers(index.dialect).comma
-        for name, kind in schema.items():
-            if kind in (COMMA, FLOAT):
-                schema = schema | {name: own[name] if own[name] in (COMMA, FLOAT) else kind if comma else FLOAT}
+        fractions = {name: kind if comma else FLOAT for name, kind in schema.items() if kind in (COMMA, FLOAT)}
+        schema = schema | fractions | {name: own[name] for name in fractions if own[name] in (COMMA, FLOAT)}
         return super().decode(file, index, schema, first)
 
     def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:

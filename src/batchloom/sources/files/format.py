@@ -90,6 +90,14 @@ class Format(ABC):
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
         """The pieces from `first` on. The next is asked for only if it is chained."""
 
+    def divided(self, index: Index) -> Index:
+        """The index for data that is past the budget."""
+        return index
+
+    def chain_bytes(self, index: Index) -> int:
+        """About what an open chain of pieces holds on to."""
+        return 2 * self.piece_bytes
+
     def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
         """What has been read as written, but is likely not what the user expects."""
         return []

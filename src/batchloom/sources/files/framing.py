@@ -65,10 +65,9 @@ class Framed(Format):
         return streams.compression_of(streams.read_range(file, 0, HEAD)), None
 
     def stream(self, file: File, compression: str | None, encoding: str | None) -> Stream:
-        if compression is None:
-            chunks = streams.plain_chunks(file, self.piece_bytes if encoding is None else streams.STEP)
-        else:
-            chunks = streams.decompressed_chunks(file, compression)
+        if file.local and compression is encoding is None:
+            return streams.LocalStream(file)
+        chunks = streams.plain_chunks(file) if compression is None else streams.decompressed_chunks(file, compression)
         return Stream(chunks if encoding is None else streams.as_utf8(chunks, encoding))
 
     def index(self, file: File, seen: Callable[[Scanned], None]) -> Index:

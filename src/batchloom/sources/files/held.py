@@ -1,5 +1,6 @@
 """Columns in the form in which they are kept: compact, and safe to read again and again."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from batchloom.columns.column import Column, Dense, Jagged, Objects, Rows, Struc
 from batchloom.columns.forms import Array
 from batchloom.columns.joining import all_are, concatenate
 from batchloom.columns.layout import Layout
+
+OWN_PAGES = 1 << 16
 
 
 class Gapped(Column):
@@ -67,6 +70,28 @@ def detached(column: Column) -> Column:
     if isinstance(column, Jagged):
         return Jagged.packed(column.gather()[0], column.lengths, column.form)
     return Dense(column.gather(), column.form) if isinstance(column, Dense) else column
+
+
+def relocated(column: Column) -> Column:
+    """The same in pages of its own, which go back to the system with it.
+
+    Allocators keep what a thread has freed for that thread, which would double the memory of a changing set of pieces.
+    """
+    if isinstance(column, Struct):
+        return Struct(column.layout, list(map(relocated, column.fields)), len(column))
+    if isinstance(column, Jagged):
+        return Jagged(_in_own_pages(column.values), column.starts, column.lengths, column.form)
+    if isinstance(column, Gapped):
+        return Gapped(relocated(column.present), column.ranks >= 0)
+    return Dense(_in_own_pages(column.view()), column.form) if isinstance(column, Dense) else column
+
+
+def _in_own_pages(array: Array) -> Array:
+    if array.nbytes < OWN_PAGES or array.dtype.hasobject:
+        return array
+    copy = np.ndarray(array.shape, array.dtype, mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY))
+    copy[...] = array
+    return copy
 
 
 def end_to_end(columns: Sequence[Column]) -> Column:

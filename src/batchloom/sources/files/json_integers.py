@@ -13,7 +13,7 @@ from batchloom.sources.files.json_kinds import INT, TEXT
 from batchloom.sources.files.lines import as_array
 
 WORTHWHILE = 1 << 20
-"""Bytes in a piece, from which it pays to load Numba."""
+"""The size of file from which it pays to load Numba."""
 QUOTE, BACKSLASH, COMMA, MINUS, SPACE, ZERO, NINE, OPEN_LIST, CLOSE_LIST, OPEN, CLOSE = b'"\\,- 09[]{}'
 MAX_DIGITS = 15
 
@@ -95,9 +95,9 @@ class Lifted(NamedTuple):
 
 
 def lifted(data: bytes, schema: dict[str, Any]) -> Lifted | None:
-    """None where it would not pay, or would lift a list of another kind."""
+    """None where there is nothing to lift, or it would lift a list of another kind."""
     lists = [kind[0] for kind in schema.values() if isinstance(kind, list) and not isinstance(kind[0], list)]
-    if len(data) < WORTHWHILE or INT not in lists or not set(lists) <= {INT, TEXT}:
+    if INT not in lists or not set(lists) <= {INT, TEXT}:
         return None
     view = as_array(data if data[-1:].isspace() else data + b" ")
     most = int(np.count_nonzero(view == OPEN_LIST))

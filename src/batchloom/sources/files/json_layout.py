@@ -63,7 +63,7 @@ def layout_of(stream: Stream, lines: bool | None, field: str | None, named_lines
     whole = not depths[-1]
     if first.startswith(b"["):
         return (LINES, 0) if whole and following and lines is None else (ARRAY, match.start(1) + 1)
-    if not named_lines and not (whole and following):
+    if lines is None and not named_lines and not (whole and following):
         _refuse_wrapper(stream)
     # A first line that was cut is followed by another record, and an indented object by a key.
     return LINES if whole or following == b"{" or not (following or lines is False) else DOCUMENTS, 0
@@ -110,7 +110,7 @@ def _refuse_wrapper(stream: Stream) -> None:
     if arrays:
         raise FileError(
             f"the file is one JSON object, with arrays under {listed(arrays)}. To read the items of one, pass "
-            f"field={arrays[-1]!r}. To read an object on one line as one sample, pass lines=True."
+            f"field={arrays[-1]!r}. To read the object as one sample, pass lines=False."
         )
 
 

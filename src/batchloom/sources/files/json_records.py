@@ -68,6 +68,7 @@ class Json(Textual):
         line = 1 + (len(line_ends(stream.peek(start), True)) if start else 0)
         stream.skip(start)
         dialect = {"layout": layout, "line": line, "nested": self.field is not None, "objects": True}
+        dialect["large"] = file.size >= json_integers.WORTHWHILE
         head = stream.peek(GLANCE)
         values = _values(head, self.records(head, len(head) < GLANCE, dialect), line)[0] if head else []
         if values:
@@ -128,11 +129,11 @@ class Json(Textual):
             if schema is None:
                 first = records.only(np.arange(max(1, int(records.stops.searchsorted(GLANCE)))))
                 schema = self._by_python(data, first, span.place, True, None)[0]
-            if schema and (decode := self._by_arrow(data, records, schema)) is not None:
+            if schema and (decode := self._by_arrow(data, records, schema, dialect["large"])) is not None:
                 return Parsed(places, weight, schema, decode)
         return Parsed(places, weight, *self._by_python(data, records, span.place, dialect["objects"], schema, settled))
 
-    def _by_arrow(self, data: bytes, records: Records, schema: Any) -> Callable[[], Decoded] | None:
+    def _by_arrow(self, data: bytes, records: Records, schema: Any, large: bool) -> Callable[[], Decoded] | None:
         view, kind = as_array(data), arrow_type(schema)
         if kind is None or (view[records.starts] != ord("{")).any() or undecodable(data, records):
             return None
@@ -148,7 +149,7 @@ class Json(Textual):
         others = "ignore" if chosen and not any(isinstance(each, dict) for each in schema.values()) else "error"
         reading = pa.json.ReadOptions(use_threads=False, block_size=4 * len(data))
         parsing = pa.json.ParseOptions(pa.schema(kind), unexpected_field_behavior=others)
-        lifted = json_integers.lifted(data, schema)
+        lifted = json_integers.lifted(data, schema) if large else None
         try:
             table = pa.json.read_json(pa.BufferReader(data if lifted is None else lifted.rest), reading, parsing)
         except pa.ArrowException:

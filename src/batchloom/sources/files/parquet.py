@@ -1,5 +1,6 @@
 """Parquet. A piece is a row group, or a stretch of one that is too large for the budget."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,8 +19,10 @@ from batchloom.sources.files.format import OBJECT_BYTES, Decoded, Index, Piece
 from batchloom.sources.files.paths import File
 
 WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
-LARGEST = 1 / 8
-"""The share of the budget that a row group may take and still be decoded at once."""
+LARGEST, STRETCH = 1 / 8, 1 / 512
+"""The shares of the budget that a row group may take if it is decoded at once, and that a stretch of one takes."""
+COLUMN_BYTES = 3 << 20
+"""What an open column holds as files are usually written: a buffer, a page and a dictionary."""
 BUFFER = 1 << 20
 
 
@@ -33,21 +36,36 @@ class Parquet(Tabular):
             metadata, schema = opened.metadata, opened.schema_arrow
         constants = {name: value for name, value in _partition(file).items() if name not in schema.names}
         schema = self.narrowed(file, pa.schema([*schema, *(pa.field(name, pa.string()) for name in constants)]))
-        leaves = [leaf for leaf, path in enumerate(opened.reader.column_paths) if path[0] in schema.names]
+        names = set(schema.names)
+        leaves = [leaf for leaf, path in enumerate(opened.reader.column_paths) if path[0] in names]
         pieces = []
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)
             weight = sum(_weight(group.column(leaf), metadata.schema.column(leaf), group.num_rows) for leaf in leaves)
             if group.num_rows > 0:
                 pieces.append(Piece(0, group.num_rows, group.num_rows, weight + 8 * group.num_rows, number))
-        if sum(piece.weight for piece in pieces) > self.budget * LARGEST:
-            pieces = [part for piece in pieces for part in self._divided(piece)]
         return Index(pieces, schema, (metadata, leaves, constants))
 
-    def _divided(self, group: Piece) -> list[Piece]:
-        if group.weight <= self.budget * LARGEST:
-            return [group]
-        step = max(1, int(group.rows * self.budget * LARGEST / 4 / group.weight))
+    def divided(self, index: Index) -> Index:
+        """Stretches let a shuffle keep more row groups open, if an open one holds much less than a decoded one."""
+        if index.dialect is None:
+            return index
+        largest = min(LARGEST * self.budget, 3 * self._open_bytes(index))
+        parts = ([group] if group.weight <= largest else self._stretches(group) for group in index.pieces)
+        return index._replace(pieces=[piece for pieces in parts for piece in pieces])
+
+    def _open_bytes(self, index: Index) -> int:
+        return len(index.dialect[1]) * COLUMN_BYTES + int(3 * STRETCH * self.budget)
+
+    def chain_bytes(self, index: Index) -> int:
+        groups = Counter[int]()
+        for piece in index.pieces:
+            groups[piece.place] += piece.weight
+        largest = max((groups[piece.place] for piece in index.pieces if piece.chained), default=0)
+        return min(largest, self._open_bytes(index)) if largest else 1
+
+    def _stretches(self, group: Piece) -> list[Piece]:
+        step = max(1, int(group.rows * self.budget * STRETCH / group.weight))
         return [
             Piece(
                 start, stop, stop - start, group.weight * (stop - start) // group.rows, group.place, chained=start > 0
@@ -71,9 +89,11 @@ class Parquet(Tabular):
                     page_checksum_verification=True,
                 ).reader
                 if whole:
-                    tables: Any = [reader.read_row_group(piece.place, leaves, use_threads=file.local)]
+                    tables: Any = [
+                        reader.read_row_group(piece.place, leaves, use_threads=file.local and len(index.pieces) == 1)
+                    ]
                 else:
-                    tables = _stretches(reader, leaves, index.pieces[first - (piece.start > 0)].rows, piece)
+                    tables = _tables(reader, leaves, index.pieces[first - (piece.start > 0)].rows, piece)
                 for table in tables:
                     if table.num_rows != index.pieces[number].rows:
                         raise pa.ArrowInvalid("it does not hold the number of rows that the footer gives")
@@ -85,7 +105,7 @@ class Parquet(Tabular):
         yield from (damaged(each, cause) for each in index.pieces[number:])
 
 
-def _stretches(reader: Any, leaves: list[int], step: int, first: Piece) -> Iterator[Any]:
+def _tables(reader: Any, leaves: list[int], step: int, first: Piece) -> Iterator[Any]:
     """Tables of `step` rows of a row group, from `first` on."""
     held, count, start = [], 0, 0
     for batch in reader.iter_batches(step, [first.place], leaves, use_threads=False):

@@ -97,7 +97,7 @@ class Files(Node, Paged):
         budget = catalog.format.budget
         weights = np.array([piece.weight for piece in catalog.pieces]) / (WINDOW * budget)
         chained = np.array([piece.chained for piece in catalog.pieces])
-        return Pages(catalog.edges, weights, chained, self.store.warm)
+        return Pages(catalog.edges, weights, chained, catalog.lanes, self.store.warm)
 
     @property
     def span(self) -> int:
@@ -113,6 +113,10 @@ class Files(Node, Paged):
         return _gathered(self.store, positions.numbers)
 
     def column(self) -> Column | None:
+        return self._column
+
+    @cached_property
+    def _column(self) -> Column | None:
         whole = self.store.all() if self.store.catalog.fits else None
         return None if whole is None or whole.faults else ordinary(whole.good)
 

@@ -4,25 +4,31 @@ import os
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from threading import RLock
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from threading import Event, RLock
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from batchloom.blocks.combined import locate
 from batchloom.columns.column import Column, Objects
 from batchloom.columns.forms import Array
-from batchloom.plan.paging import LANES, is_scan
+from batchloom.plan.paging import is_scan
 from batchloom.sources.files.catalog import Catalog
 from batchloom.sources.files.concurrency import thread_count
 from batchloom.sources.files.format import Decoded, Fault
-from batchloom.sources.files.held import detached, end_to_end, squared
+from batchloom.sources.files.held import detached, end_to_end, relocated, squared
 
-WINDOW = 0.3
+WINDOW = 0.25
 """The share of the budget that a shuffle mixes at once. The next window is decoded meanwhile."""
-KEPT = 0.65
-"""The share that holds decoded pieces. The rest is for those being decoded, and for the rows on their way out."""
+KEPT = 0.54
+"""The share that holds decoded pieces. The rest is for decoding, rows on their way out, and allocators' slack."""
+DECODING = 0.08
+"""The share that is decoded at once, however many cores there are. Decoding takes a few times the result's size."""
+RELEASE_BYTES = 1 << 22
 SCATTERED = (
     "{} is read in random order, but is larger than its budget, so its blocks are decoded again and again. "
     "Call shuffle() on it before mix() or other steps, use cache(path), or pass read(budget={:_})."
@@ -57,8 +63,10 @@ class Store:
     def _reset(self) -> None:
         self.process, self.lock, self.weight = os.getpid(), RLock(), 0
         self.pieces: OrderedDict[int, Future[Held]] = OrderedDict()
-        self.readers: dict[int, Iterator[Decoded]] = {}
-        """Chains that are open, by the piece that each gives next."""
+        self.readers: dict[int, tuple[int, Iterator[Decoded]]] = {}
+        """For each open chain, the piece that it gives next and its reader."""
+        self.turns: dict[int, Event] = {}
+        """For each chain, what is set once the last piece that was asked of it has been loaded."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.catalog,)
@@ -117,10 +125,7 @@ class Store:
     def _each(self, pieces: Sequence[int]) -> Iterator[Held]:
         while pieces:
             some = pieces if self.catalog.fits else self._within(pieces, KEPT) or pieces[:1]
-            for piece, future in zip(some, self.warm(some, now=len(some) == 1), strict=True):
-                if future.exception() is not None:  # so that the next attempt reads again
-                    self._drop(piece)
-                yield future.result()
+            yield from (future.result() for future in self.warm(some, now=len(some) == 1))
             pieces = pieces[len(some) :]
 
     def warm(self, pieces: Iterable[int], now: bool = False) -> list[Future[Held]]:
@@ -132,63 +137,75 @@ class Store:
             for piece in pieces:
                 if piece in self.pieces:
                     self.pieces.move_to_end(piece)
+                    if self.pieces[piece].done() and self.pieces[piece].exception():  # it may have been an outage
+                        self._drop(piece)
             if new := sorted(set(pieces) - self.pieces.keys()):
-                self.weight += sum(catalog.pieces[piece].weight for piece in new)
+                room = KEPT * catalog.format.budget - sum(catalog.pieces[piece].weight for piece in new)
                 spare = len(self.pieces) - (len(pieces) - len(new))
-                while spare and not catalog.fits and self.weight > KEPT * catalog.format.budget:
+                while spare and not catalog.fits and self.weight > room:
                     self._drop(next(iter(self.pieces)))
                     spare -= 1
                 self._start(new, now)
             return [self.pieces[piece] for piece in pieces]
 
     def _drop(self, piece: int) -> None:
-        with self.lock:
-            if self.pieces.pop(piece, None) is not None:
-                self.weight -= self.catalog.pieces[piece].weight
+        del self.pieces[piece]
+        self.weight -= self.catalog.pieces[piece].weight
 
     def _start(self, pieces: Sequence[int], now: bool) -> None:
-        if now:  # a thread of its own would also have memory of its own, which is slow to touch for the first time
-            future: Future[Held] = Future()
-            try:
-                future.set_result(self._load(pieces[0], self.pieces.get(pieces[0] - 1)))
-            except BaseException:
-                self.weight -= self.catalog.pieces[pieces[0]].weight
-                raise
-            self.pieces[pieces[0]] = future
-            return
-        pool = ThreadPoolExecutor(thread_count(self.catalog.local), "batchloom-read")
-        before: Future[Held] | None = None
+        catalog = self.catalog
+        threads = thread_count(catalog.local) if catalog.fits else len(self._within(pieces, DECODING))
+        pool = ThreadPoolExecutor(max(1, min(threads, thread_count(catalog.local))), "batchloom-read")
         for piece in pieces:
-            chained = self.catalog.pieces[piece].chained
-            before = pool.submit(self._load, piece, self.pieces.get(piece - 1, before) if chained else None)
-            self.pieces[piece] = before
+            chain = int(catalog.chains[piece])
+            before, done = self.turns.get(chain), Event()
+            if any(each.chained for each in catalog.pieces[piece : piece + 2]):
+                self.turns[chain] = done
+            load = partial(self._in_turn, piece, before, done)
+            if now:  # a thread of its own would also have memory of its own, which is slow to touch the first time
+                future: Future[Held] = Future()
+                future.set_result(load())
+            else:
+                future = pool.submit(load)
+            self.pieces[piece] = future
+            self.weight += catalog.pieces[piece].weight
         pool.shutdown(wait=False)
 
-    def _load(self, number: int, before: Future[Held] | None) -> Held:
-        catalog, piece = self.catalog, self.catalog.pieces[number]
-        if piece.chained and before is not None and number not in self.parsed:
-            wait([before])
-        if piece.fault is not None:
-            return Held.of(Objects([]), {0: Fault(None, piece.fault)})
-        if (decode := self.parsed.pop(number, None)) is not None:
-            return Held.of(*decode())
-        home, first = catalog.homes[number]
-        file = catalog.files[home]
-        reader = self.readers.pop(number, None) or catalog.format.decode(
-            file, catalog.indexes[home], catalog.schema, first
-        )
+    def _in_turn(self, number: int, before: Event | None, done: Event) -> Held:
+        """The pieces of a chain share a reader, so they are loaded in the order in which they were asked for."""
         try:
-            good, faults = next(reader)
+            if (fault := self.catalog.pieces[number].fault) is not None:
+                return Held.of(Objects([]), {0: Fault(None, fault)})
+            if (decode := self.parsed.pop(number, None)) is not None:
+                return Held.of(*decode())
+            if before is not None:
+                before.wait()
+            return self._load(number)
+        finally:
+            if before is not None:
+                before.wait()
+            done.set()
+
+    def _load(self, number: int) -> Held:
+        catalog, chain = self.catalog, int(self.catalog.chains[number])
+        (home, first), piece = catalog.homes[number], catalog.pieces[number]
+        file = catalog.files[home]
+        next_piece, reader = self.readers.pop(chain, (number, None))
+        if reader is None or next_piece > number:
+            next_piece, reader = number, catalog.format.decode(file, catalog.indexes[home], catalog.schema, first)
+        skipped = sum(each.fault is None for each in catalog.pieces[next_piece:number])
+        try:
+            good, faults = next(islice(reader, skipped, None))
         finally:  # afterwards, so that no change can slip between; and it explains any error better
             file.check_unchanged()
         if len(good) + len(faults) != piece.rows:
             raise file.changed()
-        after = number + 1
-        while after < len(catalog.pieces) and catalog.pieces[after].chained:
-            if catalog.pieces[after].fault is None:
-                self.readers[after] = reader
-                break
-            after += 1
-        for stale in list(self.readers)[: -2 * LANES]:
+        if number + 1 < len(catalog.pieces) and catalog.pieces[number + 1].chained:
+            self.readers[chain] = number + 1, reader
+        for stale in list(self.readers)[: -2 * catalog.lanes]:
             self.readers.pop(stale, None)
+        if not catalog.fits:
+            good = relocated(good)
+            if piece.weight > RELEASE_BYTES:
+                pa.default_memory_pool().release_unused()
         return Held.of(good, faults)

@@ -101,8 +101,8 @@ def is_damage(error: Exception) -> bool:
     return isinstance(error, pa.ArrowException | EOFError | zlib.error | lzma.LZMAError | gzip.BadGzipFile)
 
 
-def plain_chunks(file: File, step: int) -> Iterator[bytes]:
-    step = step if file.local else RANGE
+def plain_chunks(file: File) -> Iterator[bytes]:
+    step = STEP if file.local else RANGE
     reads = (partial(read_range, file, start, start + step) for start in range(0, file.size, step))
     return in_order(reads, 1 if file.local else REQUESTS // 2)
 
@@ -170,6 +170,20 @@ class Stream:
                 raise
             self.damage = f"the compressed data is cut short or damaged ({error}). Copy or write the file again."
         return None
+
+
+class LocalStream(Stream):
+    """A plain local file needs no buffer of ours, which saves two copies of it."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(iter(()))
+        self.file = file
+
+    def peek(self, size: int) -> bytes:
+        return read_range(self.file, self.offset, self.offset + size)
+
+    def skip(self, size: int) -> None:
+        self.offset = min(self.offset + size, self.file.size)
 
 
 def first_bytes(file: File, size: int) -> bytes:
