@@ -29,10 +29,12 @@ def prose(value):
 
 
 def entry(name, value):
+    if not callable(value):
+        return f"### {name}\n\n{value:,}"
     takes_arguments = inspect.isfunction(value) or any(map(inspect.isfunction, (value.__init__, value.__new__)))
     parts = [f"### {name}", f"`{name}{parameters(value)}`" if takes_arguments else "", prose(value)]
     members = []
-    for key, member in vars(value).items() if inspect.isclass(value) else ():
+    for key, member in vars(value).items() if inspect.isclass(value) and not name.startswith("vision") else ():
         member = getattr(value, key) if isinstance(member, staticmethod) else member
         described = inspect.isfunction(member) or hasattr(member, "fget") or hasattr(member, "func")
         if described and member.__doc__ and not key.startswith("_"):

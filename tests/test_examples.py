@@ -31,7 +31,7 @@ def test_example(example, tmp_path):
 def test_the_python_blocks_of_a_page_run_as_one_program(page, tmp_path):
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     (tmp_path / "page.py").write_text(f"import sys; sys.path.append({str(ROOT)!r})\n" + "\n".join(blocks))
-    (tmp_path / "reviews.csv").write_text("text,label\n" + "fine,1\nnot so good,0\n" * 20)  # the README's data
+    (tmp_path / "reviews.csv").write_text("text,label\n" + "fine,good\nnot so fine,bad\n" * 20)  # the README's data
     for name in "cat", "dog":
         (tmp_path / "photos" / name).mkdir(parents=True)
         Image.new("RGB", (64, 48)).save(tmp_path / "photos" / name / "1.jpg")

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+from batchloom.columns.forms import to_numpy
 from batchloom.columns.layout import layout_of
 from batchloom.loader import DataLoader
 
@@ -44,8 +45,10 @@ class DataIter:
         fields = dict(zip(layout.keys, layout.values(batch), strict=True))
         if self.loader.marks_valid:
             valid = fields.pop("valid" if layout.is_mapping else layout.keys[-1])
-            order = (~valid).argsort(stable=True)  # a skipped sample's row joins those at the end
-            fields, pad = {key: field[order] for key, field in fields.items()}, int((~valid).sum())
+            invalid = ~to_numpy(valid)[0]
+            pad = int(invalid.sum())
+            if invalid[: len(invalid) - pad].any():  # a skipped sample's row joins those at the end
+                fields = {key: field[invalid.argsort(stable=True)] for key, field in fields.items()}
         if self._label is not None:
             keys = [layout.keys[layout.position(key)] for key in self._label]
         elif issubclass(layout.kind, tuple):

@@ -136,6 +136,8 @@ class Dataset:
     ) -> tuple[Dataset, ...]:
         """Disjoint parts that never change. Each has the classes of `stratify` in proportion, and whole `group`s."""
         traps.check_fixed_order(plan := plan_of(self), "split")
+        if group is None:
+            traps.warn_of_repeats(plan)
         seed, plain = whole("seed", seed), stratify is None and group is None
         if plain and shuffle and not is_endless(plan.length()) and random_access(plan) is None:
             parts = split_stream(plan, checked_fractions(fractions, None), seed)
@@ -195,7 +197,7 @@ class Dataset:
 
     def flat_map(self, fn: Function) -> Dataset:
         """All the elements of the iterables that `fn` makes of these."""
-        return dataset_of(FlatMap(plan_of(self), flat_mapping(fn)))
+        return dataset_of(FlatMap(plan_of(self), flat_mapping(fn, _check_flattened)))
 
     def window(self, size: int, shift: int = 1, *, group: Any = None) -> Dataset:
         """Runs of `size` elements as arrays, `shift` apart. None is short, and none crosses a change of `group`."""
@@ -274,7 +276,9 @@ class Dataset:
     def __getitem__(self, index: Any) -> Any:
         """An element of epoch 0. A slice, or a list of indices, gives a dataset."""
         view = _own_view(self, "__getitem__")
-        if type(index) is int or not (isinstance(index, slice | list | builtins.range) or getattr(index, "ndim", 0)):
+        if type(index) is str:
+            raise TypeError(f"a dataset is indexed by position. For one field, use map(lambda row: row[{index!r}]).")
+        if type(index) is int or not (isinstance(index, slice | list | builtins.range) or getattr(index, "ndim", None)):
             return view.elements.one(index)
         if isinstance(index, slice):
             index = builtins.range(lookup.length(view.plan))[index]
@@ -288,7 +292,9 @@ class Dataset:
     def __getitems__(self) -> Callable[[Sequence[int]], list[Any]] | None:
         """The read of many indices that torch's loader uses. A subclass with its own `__getitem__` has none."""
         view: View | None = vars(self).get(VIEW)
-        return None if view is None or _overrides(self, "__getitem__") else lambda indices: view.elements.many(indices)
+        if view is None or _overrides(self, "__getitem__"):
+            return None
+        return lambda indices: view.elements.for_torch(indices)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(View(plan_of(self)) if _overrides(self, "__getitem__") else _own_view(self, "__iter__"))
@@ -367,6 +373,11 @@ def _zipped(tree: Any) -> Node:
 
 def _opened(fn: Function, sample: Any) -> Node:
     return plan_of(fn(sample))
+
+
+def _check_flattened(outputs: Any) -> None:
+    if isinstance(outputs, Dataset):
+        traps.check_flattenable(plan_of(outputs))
 
 
 def _as_numpy(leaf: Any, path: Any) -> Any:

@@ -130,3 +130,9 @@ def test_check_decodes_the_images_inside_a_table(photos, tmp_path):
     output = run("check", tmp_path / "images.parquet", status=1)
     assert "row 2" in output
     assert output.endswith("2 good, 1 bad.\n")
+
+
+def test_a_root_of_splits_is_checked_whole(photos, tmp_path):
+    for split in "train", "val":
+        shutil.copytree(photos, tmp_path / "root" / split)
+    assert run("check", tmp_path / "root") == "6 good, 0 bad.\n"

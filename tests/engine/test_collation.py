@@ -226,3 +226,8 @@ def test_arrays_that_vary_in_every_axis_are_padded_in_each(side, most):
 def test_dates_stack_as_dates():
     days = np.array(["2020-01-01", "2020-01-02"], "M8[D]")
     assert exact(bl.collate(list(days))) == exact(days)
+
+
+def test_fields_in_a_list_are_refused():
+    with pytest.raises(TypeError, match="tuple"):
+        list(bl.DataLoader([[np.ones(2), 0], [np.ones(2), 1]], 2))

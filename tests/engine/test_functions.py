@@ -144,7 +144,9 @@ def test_skipped_samples_pass_through_every_stage():
 
 def test_skipping_is_bounded_and_may_retry():
     with pytest.raises(LookupError) as caught:
-        list(Dataset.range(4).repeat(3).map(fail_on_3).skip_errors(limit=2))
+        list(Dataset.from_sequence([1, 3, 3, 3]).map(fail_on_3).skip_errors(limit=2))
     assert "limit=2" in message(caught)
+    with pytest.raises(LookupError):
+        next(iter(Dataset.from_sequence([3]).map(fail_on_3).skip_errors().repeat()))
     outcomes = [1, 3, 3]
     assert list(Dataset.range(1).map(lambda x: fail_on_3(outcomes.pop())).skip_errors(retries=2)) == [1]

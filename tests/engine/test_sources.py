@@ -237,3 +237,14 @@ def test_the_records_before_a_generators_error_are_delivered():
     with pytest.raises(KeyError) as caught:
         next(batches)
     assert "sample 20" in message(caught)
+
+
+def test_random_maps_stay_fresh_under_torchs_loader_and_follow_its_seed():
+    noise = torch.utils.data.Subset(Dataset.range(4).random_map(lambda n, rng: rng.random()), [0, 1, 1])
+
+    def epochs():
+        torch.manual_seed(0)
+        return [value for _ in range(2) for batch in torch.utils.data.DataLoader(noise, 2) for value in batch.tolist()]
+
+    assert epochs() == epochs()
+    assert len(set(epochs())) == 6

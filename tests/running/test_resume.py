@@ -174,3 +174,16 @@ def test_a_wrong_state_is_refused_and_the_loader_stays_as_it_was(state, text):
         loader.load_state_dict(state)
     assert loader.state_dict() == before
     assert len(list(batches)) == 9
+
+
+def test_a_sampler_that_draws_another_order_is_refused_on_resume_and_on_ranks():
+    import torch
+
+    sampler = torch.utils.data.RandomSampler(range(1000))
+    loader = bl.DataLoader(range(1000), 10, sampler=sampler)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="other indices"):
+        list(loader)
+    with pytest.raises(ValueError, match="generator="):
+        bl.DataLoader(range(1000), 10, sampler=sampler, shard=(0, 2), seed=0)

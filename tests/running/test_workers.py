@@ -349,3 +349,14 @@ def test_big_batches_arrive_with_little_or_no_shared_memory(limit):
             print([int(batch[-1, -1]) - len(table) for batch in list(loader) if batch.flags.writeable])
     """
     assert output_of(program, unshare="-m" if "mount" in limit else None) == str(list(range(2, 40, 4)))
+
+
+def test_cached_functions_of_the_main_script_reach_workers():
+    program = """
+        import functools, batchloom as bl
+        @functools.lru_cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        print(list(bl.DataLoader(bl.ArrayDataset([10, 80]).map(fibonacci), num_workers=1)))
+    """
+    assert output_of(program) == "[55, 23416728348467685]"

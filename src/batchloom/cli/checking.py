@@ -60,7 +60,8 @@ def checked(data: Data) -> tuple[int, list[dict[str, Any]]]:
 
 
 def fault(failure: Failure) -> dict[str, Any]:
-    return {"index": failure.index, "where": failure.sample, "cause": str(failure.error)}
+    where = failure.sample.partition(" (")[2][:-1] or failure.sample
+    return {"index": failure.index, "where": where, "cause": str(failure.error).removeprefix(f"{where}: ")}
 
 
 def known_length(dataset: bl.Dataset) -> int | None:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import batchloom as bl
-from batchloom.sources.folders import IMAGE_SUFFIXES, image_files
+from batchloom.sources.folders import IMAGE_SUFFIXES, SPLITS, image_files
 
 GLANCE = 2000
 """How many names decide whether a folder holds images."""
@@ -42,7 +42,8 @@ def _holds_images(path: str) -> bool:
 
 
 def _images(path: str) -> Data:
-    if os.path.isdir(path) and not any(map(is_image_name, os.listdir(path))):
+    names = os.listdir(path) if os.path.isdir(path) else [path]
+    if not any(is_image_name(name) or name.lower() in SPLITS for name in names):
         folder = bl.ImageFolderDataset(path)
         counts = Counter(map(int, folder.labels))
         classes = {name: counts[label] for label, name in enumerate(folder.synsets)}

@@ -22,6 +22,7 @@ def batchings(field: Field, source: str) -> list[dict[str, Any]]:
 
     value = "sample" + "".join(f"[{key!r}]" for key in field.path)
     value = f"tokenise({value})" if field.is_text else value
+    key: Any
     if field.is_text or len(field.path) != 1:
         key, whole = "ids", f"{source}.map(lambda sample: {{'ids': {value}}}{', merge=True' if field.path else ''})"
     else:
@@ -40,4 +41,4 @@ def batchings(field: Field, source: str) -> list[dict[str, Any]]:
         {"name": name, "padding": 1 - int(offsets[-1]) / max(1, sum(each["ids"].size for each in plan)), "code": code}
         for name, plan, code in trials
     ]
-    return sorted(found, key=lambda each: each["padding"])  # type: ignore[arg-type, return-value]
+    return sorted(found, key=lambda each: each["padding"])

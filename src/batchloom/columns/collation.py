@@ -36,9 +36,21 @@ def batches(column: Column, cuts: Cuts, pad: Any = None) -> Iterator[Any]:
 
 def batch(column: Column, name: Namer, pad: Any = None, round_up: RoundUp | None = None) -> Any:
     """All of `column` as one batch."""
+    if isinstance(column, Objects) and type(column.items[0]) is list:
+        _refuse_fields_in_a_list(column.items[0], name)
     if pad is None:
         return _stacked(column, name, ())
     return next(batches(column, Cuts(np.array([0, len(column)]), name, round_up), pad))
+
+
+def _refuse_fields_in_a_list(sample: list[Any], name: Namer) -> None:
+    """As rows of an object array, `x, y = batch` would quietly give two samples."""
+    if len(sample) <= 8 and any(getattr(item, "ndim", 0) for item in sample):
+        if any(isinstance(item, str | int | float) or getattr(item, "ndim", None) == 0 for item in sample):
+            raise TypeError(
+                f"cannot batch {name(0)}: it is a list of arrays and single values, and a list is one field. "
+                "Return a tuple or a dict, or add map(tuple)."
+            )
 
 
 def _stacked(column: Column, name: Namer, path: Path) -> Any:
@@ -64,7 +76,7 @@ def _stacked(column: Column, name: Namer, path: Path) -> Any:
         cause = f"{name(row)} has shape {shapes[row]}, but {name(0)} has {shapes[0]}"
     fix = "Use padded_batch() to pad it"
     if len(shapes[0]) == 3:
-        fix += ", or map_images(Resize(...)) to give images one size"
+        fix += ", or map_images(Resize((height, width))) to give images one size"
     raise ValueError(f"cannot stack {field_name(path)}: {cause}.\n{fix}.")
 
 

@@ -18,7 +18,7 @@ from batchloom.columns.failure import Failure
 from batchloom.columns.forms import NUMPY, Array
 from batchloom.columns.joining import all_are, concatenate
 from batchloom.columns.tables import REFERENCED_BYTES, from_samples
-from batchloom.plan.node import Job, Length, Node, Runner, Unary, Walk, node
+from batchloom.plan.node import Job, Length, Node, NoLength, Runner, Unary, Walk, node
 from batchloom.plan.positions import Positions
 from batchloom.stages.guard import Guard
 
@@ -113,7 +113,10 @@ class Cache(Unary):
         return () if self.filled else self.parents
 
     def length(self) -> Length:
-        return self.filled[0].size if self.filled else self.parent.length()
+        if self.filled:
+            return self.filled[0].size
+        length = self.parent.length()
+        return length if isinstance(length, int) else NoLength(f"{length.reason}, and the cache is not filled yet")
 
     def read(self, positions: Positions) -> Block:
         return self.filled[0].read(positions.numbers)

@@ -38,12 +38,13 @@ class Expand(Job):
         return Survey({}, Objects(columns))
 
 
-def flat_mapping(fn: Function) -> Expand:
-    return Expand(function_name("flat_map", fn), partial(_outputs, unpacking(fn)), Effort.PER_SAMPLE, fn)
+def flat_mapping(fn: Function, check: Function) -> Expand:
+    """`check` sees each iterable that `fn` returns."""
+    return Expand(function_name("flat_map", fn), partial(_outputs, unpacking(fn), check), Effort.PER_SAMPLE, fn)
 
 
-def _outputs(fn: Function, sample: Any) -> Column:
-    outputs = fn(sample)
+def _outputs(fn: Function, check: Function, sample: Any) -> Column:
+    check(outputs := fn(sample))
     if isinstance(outputs, Mapping):
         raise TypeError("flat_map's function returned a dict. Return a list of samples, or use map().")
     return Objects(list(map(snapshot, outputs)))

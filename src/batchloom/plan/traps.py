@@ -1,7 +1,11 @@
 """Plans that would run, and quietly do what nobody wants."""
 
+import warnings
+
 from batchloom.plan.graph import nodes, seeded, unsettled
+from batchloom.plan.mix import Mix
 from batchloom.plan.node import Node, is_endless
+from batchloom.plan.repeat import Repeat
 from batchloom.plan.slice import Shard
 
 
@@ -29,6 +33,31 @@ def check_cacheable(plan: Node) -> None:
         raise ValueError(
             f"cache() after {stage.kind}() would keep one draw for all epochs. Put cache() before {stage.kind}(){fix}."
         )
+
+
+def check_flattenable(plan: Node) -> None:
+    if (stage := unsettled(plan, orders_only=False)) is not None:
+        raise ValueError(
+            f"flat_map() cannot give the {stage.kind}() of an inner dataset its seed and epoch, so ranks and resumed "
+            "runs would differ. Use interleave(fn, cycle_length=1), which does."
+        )
+
+
+def warn_of_repeats(plan: Node) -> None:
+    """Parts are disjoint by position, which is not enough where a sample has several."""
+    for each in nodes(plan):
+        if repeats(each):
+            warnings.warn(
+                f"split() after {each.kind}() may put copies of one sample in several parts, so that validation data "
+                "leaks into training. Split first, or pass group= with a field that identifies a sample.",
+                stacklevel=3,
+            )
+            return
+
+
+def repeats(each: Node) -> bool:
+    """Whether it may pass over a source again within an epoch."""
+    return (isinstance(each, Repeat) and each.count != 1) or (isinstance(each, Mix) and each.until == "all")
 
 
 def check_same_on_every_rank(plan: Node) -> None:

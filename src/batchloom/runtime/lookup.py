@@ -1,6 +1,7 @@
 """A plan's length and single elements, and random access for the operations that need it."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from batchloom.blocks.scope import Scope
 from batchloom.columns.failure import Failure
+from batchloom.order.hashing import Key, fold
 from batchloom.plan.filter import random_access
-from batchloom.plan.graph import nodes
+from batchloom.plan.graph import nodes, seeded
 from batchloom.plan.node import Node, NoLength, is_endless
 from batchloom.plan.positions import Positions
 from batchloom.runtime.passes import prepare
@@ -34,13 +36,20 @@ class Elements:
             return self.column.sample(number)
         return self.many([index])[0]
 
-    def many(self, indices: Sequence[Any]) -> list[Any]:
+    def for_torch(self, indices: Sequence[Any]) -> list[Any]:
+        """Torch's loaders say nothing of epochs, so random maps draw from its generator, as its own transforms do."""
+        torch = sys.modules.get("torch")
+        if torch is None or all(each.orders for each in seeded(self.plan)):
+            return self.many(indices)
+        return self.many(indices, fold(int(torch.randint(1 << 62, (), device="cpu")), np.arange(len(indices))))
+
+    def many(self, indices: Sequence[Any], draw: Key = 0) -> list[Any]:
         count = self.plan.length()
         numbers = [number + length(self.plan) if number < 0 else number for number in map(operator.index, indices)]
         for index, number in zip(indices, numbers, strict=True):
             if number < 0 or (isinstance(count, int) and number >= count):
                 raise IndexError(f"index {index} is out of range for a dataset of {count} samples")
-        rows = list(self.plan.read(Positions(np.array(numbers))).rows(Scope())) if numbers else []
+        rows = list(self.plan.read(Positions(np.array(numbers), 0, draw)).rows(Scope())) if numbers else []
         for row in rows:
             if type(row) is Failure:
                 raise row.to_raise()

@@ -82,6 +82,7 @@ class Pass:
                         self.taken += 1
                         if world == 1:
                             continue
+                    runner.failed_again = 0
                     yield row
         finally:
             runner.close()

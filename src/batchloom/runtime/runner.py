@@ -3,6 +3,7 @@
 import warnings
 from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from time import monotonic
 from typing import Any
@@ -16,7 +17,7 @@ from batchloom.order.hashing import fold
 from batchloom.plan.chunks import Chunk
 from batchloom.plan.graph import nodes
 from batchloom.plan.node import Job, Node
-from batchloom.plan.traps import check_same_on_every_rank
+from batchloom.plan.traps import check_same_on_every_rank, repeats
 from batchloom.runtime.meter import Meter
 from batchloom.runtime.placement import Placement, executor
 from batchloom.runtime.tasks import Outcome, Session, Task, Ticket
@@ -26,6 +27,8 @@ TASK_SECONDS = 0.01
 """Long enough to hide the cost of sending a task, short enough to keep workers evenly loaded."""
 TASK_SAMPLES = 4096
 """The most that user code is run on in one task."""
+FRUITLESS = 10_000
+"""After so many repeated failures with nothing given in between, an endless pass would never give anything."""
 
 
 class StallWarning(RuntimeWarning):
@@ -60,6 +63,8 @@ class TaskRunner:
         self.failures: list[Failure] = []
         self.skipped_before = 0
         """How many samples of this epoch were skipped before it was resumed."""
+        self.failed_again = 0
+        """How often a listed sample has failed since the pass last gave an element."""
         self.needs_seeds = False
         """Whether ranks share the plan, and the loader has no seed to give its stages."""
         self.closed = False
@@ -72,7 +77,21 @@ class TaskRunner:
         self._looks.append(TaskRunner(self.plan, Placement(), looking=True))
         return self._looks[-1]
 
+    @cached_property
+    def _listed(self) -> set[str] | None:
+        """The failures so far, if the plan can come to a sample again. It then counts once."""
+        return set() if any(map(repeats, nodes(self.plan))) else None
+
     def skip(self, failure: Failure, limit: int | None) -> None:
+        if self._listed is not None:
+            if str(failure) in self._listed:
+                self.failed_again += 1
+                if limit is None or self.failed_again < FRUITLESS:
+                    return
+                error = failure.to_raise()
+                error.add_note(f"skip_errors(limit={limit}) has found nothing but the same failures for a long time.")
+                raise error
+            self._listed.add(str(failure))
         self.failures.append(failure)
         if limit is not None and self.skipped_before + len(self.failures) > limit:
             error = failure.to_raise()

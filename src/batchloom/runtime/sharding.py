@@ -44,6 +44,12 @@ class Sharding:
             return Ranks()
         if world > 1 and not self.seeded:
             check_same_on_every_rank(self.plan)
+        if world > 1 and any(map(_draws_unseeded, self.samplers)):
+            raise ValueError(
+                "cannot shard after a sampler that draws from torch's global generator: each rank would draw its own "
+                "order, so samples would be lost and repeated. Use shuffle=True or sample(), with a seed, or give the "
+                "sampler a generator= that has the same seed on every rank."
+            )
         return Ranks(rank, world, self.last_batch, unseeded=not self.seeded)
 
 
@@ -51,6 +57,12 @@ def _is_distributed(sampler: Any) -> bool:
     return sampler is not None and (
         getattr(sampler, "num_replicas", 1) > 1 or _is_distributed(getattr(sampler, "sampler", None))
     )
+
+
+def _draws_unseeded(sampler: Any) -> bool:
+    torchs = any(base.__module__ == "torch.utils.data.sampler" for base in type(sampler).__mro__)
+    unseeded = torchs and getattr(sampler, "generator", True) is None
+    return unseeded or (hasattr(sampler, "sampler") and _draws_unseeded(sampler.sampler))
 
 
 def _last_batch(plan: Node) -> str:

@@ -23,6 +23,7 @@ from batchloom.blocks.block import Stage
 from batchloom.columns.forms import Array, Form, from_tensor, is_tensor_type
 from batchloom.runtime.tasks import Task
 
+CACHED = type(functools.cache(len))
 _residents: ContextVar[Sequence[Stage]] = ContextVar("residents")
 
 
@@ -69,6 +70,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is np.memmap and isinstance(value.base, mmap.mmap) and value.mode != "c" and value.filename:
             order = "C" if value.flags.c_contiguous else "F"
             return np.memmap, (value.filename, value.dtype, "c", value.offset, value.shape, order)
+        if kind is CACHED and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
+            return _cached, (value.__wrapped__, value.cache_parameters())  # cloudpickle would send only its name
         if is_generator(value):
             self.generators.append(value)
         elif isinstance(value, type | FunctionType | ModuleType):
@@ -92,6 +95,10 @@ def loads(data: Any, buffers: Iterable[Any] = (), stages: Sequence[Stage] = ()) 
 
 def _resident(number: int) -> Stage:
     return _residents.get()[number]
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _tensor(array: Array, form: Form) -> Any:

@@ -42,10 +42,6 @@ class Replayable:
     def __reduce__(self) -> tuple[Any, ...]:
         return Replayable, (self.name, self.fn, self.sized)
 
-    def open(self, walk: Walk, start: int) -> Iterator[Any]:
-        """Copies of the items from `start` on, since a generator may reuse its buffers."""
-        return map(snapshot, self.lend(walk, start))
-
     def lend(self, walk: Walk, start: int) -> Iterator[Any]:
         """The items from `start` on, each good only until the next is asked for."""
         iterable = self.fn()
