@@ -12,6 +12,7 @@ import struct
 import sys
 import tempfile
 import time
+import warnings
 from itertools import count
 from pathlib import Path
 
@@ -109,7 +110,11 @@ def recordio(rng, folder):
 def others(rng, folder):
     name = rng.choice(sorted(writing.WRITERS))
     path = saved(folder, name, damaged(writing.WRITERS[name](range(rng.choice([5, 60]))), rng))
-    outcome(path, **rng.choice([{}, {"budget": SMALL}]))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        try:
+            outcome(path, **rng.choice([{}, {"budget": SMALL}]))
+        except MemoryError as error:  # PyArrow reserves what a damaged length asks for, which a cap may refuse
+            assert name.endswith(("arrow", "parquet")) and name in str(error)
 
 
 TARGETS = {"tfrecord": tfrecord, "recordio": recordio, "others": others}

@@ -173,11 +173,22 @@ def test_grouped_digits_and_a_total_row_are_pointed_out(tmp_path):
 
 
 def test_a_title_above_a_table_of_text_is_skipped(tmp_path):
-    assert read(tmp_path, "Customer questions\nq,a\nx,y\nz,w\n") == [{"q": "x", "a": "y"}, {"q": "z", "a": "w"}]
+    assert read(tmp_path, "Questions from customers\nq,a\nx,y\nz,w\n") == [{"q": "x", "a": "y"}, {"q": "z", "a": "w"}]
+
+
+def test_no_row_of_data_is_taken_for_the_header(tmp_path):
+    assert read(tmp_path, "a,b,\nx,y,z\np,q,r\n")[0] == {"a": "x", "b": "y", "column_2": "z"}
+    doubled = "a,b\nx,unknown\ny,1\nz,2\nw,3\n".replace(
+        "\n", "\r\r\n"
+    )  # as Python writes on Windows without newline=""
+    assert read(tmp_path, doubled, missing="unknown")[0] == {"a": "x", "b": None}
+    assert read(tmp_path, "a,b\n\nx,NA\ny,1\nz,2\nw,3\n", missing="NA")[0] == {"a": "x", "b": None}
+    assert list(bl.read(saved(tmp_path, "a.tsv", "text\na, b\nc, d\n"))) == [{"text": "a, b"}, {"text": "c, d"}]
 
 
 def test_small_and_narrow_tables(tmp_path):
-    assert read(tmp_path, "") == read(tmp_path, "a,b\n") == read(tmp_path, "a,b") == []
+    assert read(tmp_path, "\n" * 200 + "a\nx") == [{"a": "x"}]
+    assert read(tmp_path, "") == read(tmp_path, ",,\n,,") == read(tmp_path, "a,b\n") == read(tmp_path, "a,b") == []
     assert read(tmp_path, 'text\nhello\n""\n"a, b"\n') == [{"text": "hello"}, {"text": ""}, {"text": "a, b"}]
     assert read(tmp_path, ",0,1\n0,5,6\n1,7,8\n")[1] == {"column_0": 1, "0": 7, "1": 8}
     assert read(tmp_path, "a,b\n1," + "x" * 3_000_000) == [{"a": 1, "b": "x" * 3_000_000}]

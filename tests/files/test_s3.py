@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import batchloom as bl
-from tests.checks import assert_runs_anywhere, exact
+from tests.checks import assert_runs_anywhere, eventually, exact
 from tests.files.writing import SMALL, WRITERS, id_of, ids_of, parquet, saved
 
 
@@ -110,6 +110,7 @@ def test_a_lasting_outage_is_an_error_and_no_bad_row_and_the_next_pass_recovers(
     s3.drops = 1000
     with pytest.raises(ConnectionError, match="s3://data/outage.parquet, offset"):
         list(dataset)
+    eventually(lambda: not any(thread.name.startswith("batchloom-read") for thread in threading.enumerate()))
     s3.drops = 0
     assert sorted(map(id_of, dataset)) == list(range(24))
 

@@ -63,6 +63,12 @@ def test_batches_keep_dtypes_and_do_not_depend_on_gaps_in_other_batches(name, tm
     assert second["int8"].tolist() == [None, 4]
 
 
+def test_views_with_gaps(tmp_path):
+    values = [{"s": "x"}, None, {"s": None}, None]
+    table = pa.table({"a": pa.array(values, pa.struct([("s", pa.string_view())]))})
+    assert plain(bl.read(saved(tmp_path, "a.arrow", arrow(table)))) == table.to_pylist()
+
+
 def test_batches_and_samples_are_the_users_to_change(tmp_path):
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(12, dtype=np.float32).reshape(2, 2, 3))
     dataset = bl.read(saved(tmp_path, "a.arrow", arrow(pa.table({"x": tensors, "words": [["a"], ["b"]]}))))
@@ -100,12 +106,20 @@ def test_a_cut_shard_and_a_damaged_row_group_are_listed_and_the_rest_load(tmp_pa
 
 
 def test_no_damaged_byte_of_a_footer_or_an_archive_ends_the_process(tmp_path):
-    """Fuzzing found types in a Parquet footer that made PyArrow abort, and zip offsets before the start of the file."""
+    """Fuzzing found Parquet footers that made PyArrow abort, and zip offsets before the start of the file."""
     for name in "a.parquet", "a.npz":
         data = WRITERS[name](range(3))
-        for place in range(len(data)) if name == "a.parquet" else range(len(data) - 22, len(data)):
-            if name == "a.npz" or data[place - 1] == 0x15:  # the tag of a 32-bit field
-                fuzzing.outcome(saved(tmp_path, name, data[:place] + b"\x7e" + data[place + 1 :]))
+        places = [place for place in range(1, len(data)) if data[place - 1] == 0x15 or data[place] in (0x26, 0x36)]
+        for place in places if name == "a.parquet" else range(len(data) - 22, len(data)):
+            content = b"\x7e" if data[place] not in (0x26, 0x36) else bytes([data[place] + 0x10, 0])
+            fuzzing.outcome(saved(tmp_path, name, data[:place] + content + data[place + 1 :]))
+
+
+def test_an_index_outside_its_dictionary_is_damage(tmp_path):
+    data = parquet(pa.table({"a": list("abc") * 8}), compression="none")
+    packed = bytes.fromhex("244992")  # 0, 1, 2, 0, ... in two bits each
+    samples, errors = survivors(bl.read(saved(tmp_path, "a.parquet", data.replace(packed, b"\xff" * 3))))
+    assert (len(samples), len(errors)) == (0, 24)
 
 
 def test_a_cut_arrow_stream_gives_its_whole_batches(tmp_path):

@@ -71,13 +71,14 @@ def from_arrow(array: Any, form: Form = NUMPY) -> Column:
         return from_arrow(array.storage, form)
     if types.is_null(kind):
         return Objects([None] * len(array), kept=True)
-    if array.null_count and not (types.is_union(kind) or types.is_string_view(kind) or types.is_binary_view(kind)):
-        return with_missing(from_arrow(array.drop_null(), form), validity(array))
+    if array.null_count and not types.is_union(kind):
+        return with_missing(from_arrow(_present(array), form), validity(array))
     if is_number(kind):
         return Dense(numpy_view(array), form)
     if types.is_timestamp(kind) or types.is_duration(kind) or types.is_date(kind):
         return Dense(numpy_view(array).astype("M8[D]") if types.is_date32(kind) else numpy_view(array))
     if types.is_dictionary(kind):
+        array.validate(full=True)  # Parquet's reader does not check the indices
         if is_list(kind.value_type) or types.is_struct(kind.value_type) or len(array.dictionary) > len(array):
             return from_arrow(array.dictionary_decode(), form)
         rows = from_arrow(array.dictionary, form).take(numpy_view(array.indices).astype(np.int64))
@@ -90,6 +91,13 @@ def from_arrow(array: Any, form: Form = NUMPY) -> Column:
     if types.is_nested(kind):
         return Objects(array.to_pylist(), kept=True)
     return Dense(object_array(array.to_pylist()))
+
+
+def _present(array: Any) -> Any:
+    if "_view" not in str(array.type):
+        return array.drop_null()
+    edges = np.flatnonzero(np.diff(validity(array), prepend=False, append=False))  # Arrow cannot filter views
+    return pa.concat_arrays([array[:0], *(array[start:stop] for start, stop in edges.reshape(-1, 2).tolist())])
 
 
 def _tensors(array: Any, form: Form) -> Column:

@@ -103,7 +103,10 @@ def indexed(format: Format, files: Sequence[File]) -> tuple[Catalog, dict[int, C
                 advance(reached - shown)
                 count, shown = count + 1, reached
 
-        found = format.index(file, seen)
+        try:
+            found = format.index(file, seen)
+        except MemoryError as error:
+            raise file.out_of_memory(error) from None
         if format.scans:
             file.check_unchanged()
         with lock:
@@ -121,7 +124,9 @@ def indexed(format: Format, files: Sequence[File]) -> tuple[Catalog, dict[int, C
     catalog = Catalog(format, files, indexes)
     for remark in format.remarks(files, indexes, catalog.schema):
         warnings.warn(remark, stacklevel=1)
-    for number in () if catalog.fits else fresh:
-        saved.save(format, files[number], indexes[number])
+    if not catalog.fits:
+        for number in fresh:
+            saved.save(format, files[number], indexes[number])
+        return catalog, {}
     usable = {home: each.decode for home, each in parsed.items() if repr(each.schema) == repr(catalog.schema)}
     return catalog, {piece: call for piece, home in enumerate(catalog.homes) if (call := usable.get(home))}

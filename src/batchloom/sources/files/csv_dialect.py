@@ -15,12 +15,14 @@ from batchloom.sources.files.lines import line_ends, undecodable
 from batchloom.sources.files.streams import Stream
 
 SEPARATORS = ",\t;|"
-ROWS = 100
+ROWS, MAX_COLUMNS = 100, 100_000
 MAX_PREAMBLE = 20
 DECLARATION = re.compile(rb'"?sep=([\t -~])"?(\r\n?|\n)', re.IGNORECASE)
 NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 QUANTITY = re.compile(r"[-+(\u2212$€£¥ ]{0,3}\d[\d.,\uff0e]*([eE][-+]?\d+)?[-)%$€£¥ ]{0,3}")
 """A number as a spreadsheet may show it."""
+GAP = re.compile(r"[-?.]+|#.*|n/?a|nan|null|none", re.IGNORECASE)
+BLANK_LINES = re.compile(rb"([ \t]*(\r\n?|\n))*+")
 TOTAL = re.compile(rb'[,;\t|"]*(grand )?(totals?|totale|sum|summe|gesamt):?"?[,;\t|]', re.IGNORECASE)
 
 
@@ -63,6 +65,8 @@ def first_rows(head: bytes, last: bool, dialect: dict[str, Any]) -> list[Row]:
     opening = set(quoted_spans(head, True, dialect)[0][::2].tolist())
     for row, (start, stop, line) in enumerate(zip(*(part.tolist() for part in records[:3]), strict=True)):
         inner = cuts[cuts.searchsorted(start) : cuts.searchsorted(stop)].tolist()
+        if len(inner) >= MAX_COLUMNS:
+            inner, causes[row] = inner[:1], f"the row has more than the limit of {MAX_COLUMNS:,} columns"
         cells = []
         for low, high in zip([start, *(cut + 1 for cut in inner)], [*inner, stop], strict=True):
             cell = head[low:high].decode(errors="replace").strip()
@@ -91,6 +95,8 @@ def separator_of(head: bytes, last: bool, quote: str | None, usual: str) -> str:
             width, count = _width(rows)
             scores[sep] = count / max(1, sum(row.filled > 0 for row in rows)) if width > 1 else 0
     best = [sep for sep, score in scores.items() if score == max(scores.values()) > 0]
+    if usual == "\t" and not any(sep.encode() in head.partition(b"\n")[0] for sep in best):
+        return usual
     if len(best) > 1 and usual != "\t":
         with suppress(csv.Error):
             return csv.Sniffer().sniff(head[:2048].decode(errors="replace"), "".join(best)).delimiter
@@ -145,18 +151,19 @@ class Table:
         rows = self.rows
         first = next(place for place, row in enumerate(rows) if row.filled)
         found = next((place for place, row in enumerate(rows[:MAX_PREAMBLE]) if not self.is_title(row)), first)
-        for place in range(found + 1, min(len(rows), MAX_PREAMBLE)):  # notes of the table's own width, then a gap
-            if not rows[place - 1].filled and self.is_heading(rows[place]) and not self.is_heading(rows[found]):
-                return place
+        for place in range(found + 1, min(len(rows) - 1, MAX_PREAMBLE)):  # notes of the table's own width, then a gap
             if self.numbers_in(rows[place]) and self.is_heading(rows[found]):
                 break
-            if not rows[place - 1].filled and self.is_heading(rows[place]):
+            gaps = any(GAP.fullmatch(cell) for cell in rows[place].cells)
+            if not rows[place - 1].filled and self.is_heading(rows[place]) and rows[place + 1].filled and not gaps:
                 return place
         header, apart = rows[found], found > 0 and not rows[found - 1].filled
         above = [row for row in rows[:found] if row.filled]
-        plain = all(len(row.cells) == self.width > 2 or row.cells[0].startswith("#") for row in above)
-        # Were each line one value, its name would be a word, and its commas would be followed by spaces.
-        plain |= not spaced and all(" " in row.cells[0] for row in above)
+        plain = all(
+            (len(row.cells) == self.width > 2 and row.filled == 1) or row.cells[0].startswith("#") for row in above
+        )
+        # Were each line one value, its name would be short, and its commas would be followed by spaces.
+        plain |= not spaced and all(len(row.cells) == 1 and len(row.cells[0].split()) + self.width > 4 for row in above)
         if above and (self.numbers_in(header) or not (self.is_heading(header) or apart or plain)):
             if len(above[0].cells) > self.width or above[0].filled > 1:
                 return first  # the rows that do not match it are then reported one by one

@@ -22,8 +22,6 @@ from batchloom.sources.files.lines import Records, Textual, placed, undecodable
 from batchloom.sources.files.paths import File
 from batchloom.sources.files.streams import Stream
 
-MAX_COLUMNS = 100_000
-
 
 @dataclass(frozen=True, kw_only=True)
 class Csv(Textual):
@@ -61,6 +59,9 @@ class Csv(Textual):
         if declared := csv_dialect.DECLARATION.match(stream.peek(16)):
             sep, line = sep or declared[1].decode(), line + 1
             stream.skip(declared.end())
+        if blank := csv_dialect.BLANK_LINES.match(stream.peek(1 << 16)):
+            line += len(blank[0].splitlines())
+            stream.skip(blank.end())
         head, last = csv_dialect.head_of(stream)
         if b"\0" in head.partition(b"\n")[0]:
             raise FileError("this is not text: its first line holds NUL bytes. Pass the right format= or encoding=.")
@@ -89,8 +90,13 @@ class Csv(Textual):
         dialect["words"] = {
             name: [] for name in places if name not in self.text and table.is_numeric(places[name], skipped)
         }
-        dialect["totals"] = []
-        return dialect | {"line": line + lines, "width": len(names), "places": places, "schema": schema}
+        dialect |= {"line": line + lines, "width": len(names), "places": places, "schema": schema, "totals": []}
+        if (
+            not last and body.used > start
+        ):  # with the kinds of the first rows, Arrow can convert from the first piece on
+            first = Span(-1, line + lines, head[start : body.used])
+            dialect["schema"] = self.parse(first, dialect, schema, False).schema or schema
+        return dialect
 
     def _names(self, table: csv_dialect.Table, spaced: bool) -> tuple[dict[str, int], int]:
         """Each column's place, and how many rows come before the data."""
@@ -104,8 +110,6 @@ class Csv(Textual):
             names, skipped = list(self.names or table.rows[found].cells), found + 1
             if self.names is None and len(names) + 1 == table.width and len(names) not in table.used:
                 names.append("")  # only the rows of data end with a separator
-        if len(names) > MAX_COLUMNS:
-            raise FileError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
         names = [name or _unnamed(place) for place, name in enumerate(names)]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise FileError(f"several columns are named {listed(repeated)}. Pass header=True and names=[...].")
@@ -118,6 +122,8 @@ class Csv(Textual):
         data, every = span.data, self.records_of(span, dialect)
         records = _filled(data, every, dialect)
         places, causes = records.lines + span.place, undecodable(data, records)
+        if not len(places):
+            return Parsed(places, 0, None, lambda: Decoded(record({}, 0), {}))
         rows = records.starts.searchsorted(list(records.faults)).tolist()
         causes |= dict(zip(rows, records.faults.values(), strict=True))
         schema = schema or dialect.get("schema") or {}

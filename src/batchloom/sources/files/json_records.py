@@ -23,6 +23,8 @@ from batchloom.sources.files.format import (
     OBJECT_BYTES,
     Decoded,
     Fault,
+    Index,
+    Scanned,
     changed_type,
     check_field_count,
     check_same_names,
@@ -78,6 +80,14 @@ class Json(Textual):
         if self.columns is not None and not dialect["objects"]:
             raise FileError("its records are not objects, so columns= has nothing to choose from")
         return dialect
+
+    def index(self, file: File, seen: Callable[[Scanned], None]) -> Index:
+        """Every row has a place for every key, which only the whole file tells."""
+        index = super().index(file, seen)
+        least = 8 * len(index.schema or ())
+        return index._replace(
+            pieces=[each._replace(weight=max(each.weight, least * each.rows)) for each in index.pieces]
+        )
 
     def records(self, data: bytes, last: bool, dialect: Any) -> Records:
         if dialect["layout"] == LINES:

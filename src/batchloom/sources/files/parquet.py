@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -38,6 +39,7 @@ class Parquet(Tabular):
         schema = self.narrowed(file, pa.schema([*schema, *(pa.field(name, pa.string()) for name in constants)]))
         names = set(schema.names)
         leaves = [leaf for leaf, path in enumerate(opened.reader.column_paths) if path[0] in names]
+        _check_chunks(file, metadata, leaves)
         pieces = []
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)
@@ -84,6 +86,7 @@ class Parquet(Tabular):
                 reader = pq.ParquetFile(
                     source,
                     metadata=metadata,
+                    read_dictionary=_repeating(metadata.row_group(piece.place), leaves, stored),
                     pre_buffer=whole and not file.local,
                     buffer_size=0 if whole else BUFFER,
                     page_checksum_verification=True,
@@ -121,17 +124,31 @@ def _tables(reader: Any, leaves: list[int], step: int, first: Piece) -> Iterator
         yield pa.Table.from_batches(held)
 
 
+class _Unread(streams.Ranged):
+    def read(self, size: int = -1) -> bytes:
+        raise BlockingIOError
+
+
+def _check_chunks(file: File, metadata: Any, leaves: list[int]) -> None:
+    """A chunk's damaged description ends the process if Python asks for it, but is an error in planning a read."""
+    with suppress(BlockingIOError), pa.PythonFile(_Unread(file), "r") as source:
+        reader = pq.ParquetFile(source, metadata=metadata, pre_buffer=True).reader
+        next(reader.iter_batches(1, range(metadata.num_row_groups), leaves, use_threads=False), None)
+
+
+def _repeating(group: Any, leaves: list[int], schema: Any) -> list[str]:
+    """The text columns that are stored as dictionaries. Read as such, equal texts are one object."""
+    texts = {field.name for field in schema if field.type in (pa.string(), pa.binary())}
+    chunks = map(group.column, leaves)
+    return [chunk.path_in_schema for chunk in chunks if chunk.path_in_schema in texts and chunk.has_dictionary_page]
+
+
 def _weight(chunk: Any, column: Any, rows: int) -> int:
-    if chunk.physical_type != column.physical_type:  # asking such a chunk for its statistics would end the process
-        raise pa.ArrowInvalid("a column chunk is not of its column's type")
     count, depth = max(0, chunk.num_values), column.max_repetition_level
     lists = rows * (16 * depth + 2 * OBJECT_BYTES * max(0, depth - (chunk.physical_type in WIDTHS)))
     if chunk.physical_type in WIDTHS:
         return int(lists + count * WIDTHS[chunk.physical_type])
-    # A dictionary stores each text once, so the stored size may be far below the decoded one.
-    stats = chunk.statistics
-    usual = (len(stats.min_raw) + len(stats.max_raw)) // 2 if stats is not None and stats.has_min_max else 0
-    return int(lists + count * OBJECT_BYTES + max(chunk.total_uncompressed_size, count * usual))
+    return int(lists + count * OBJECT_BYTES + chunk.total_uncompressed_size)
 
 
 def _partition(file: File) -> dict[str, str | None]:

@@ -46,6 +46,9 @@ class File(NamedTuple):
         if now.size != self.size or (comparable and now.version != self.version):
             raise self.changed()
 
+    def out_of_memory(self, error: MemoryError) -> MemoryError:
+        return MemoryError(f"{self.name} needs more memory than there is, or a length in it is damaged: {error}")
+
     def changed(self) -> OSError:
         return FileChangedError(f"{self.name} has changed since it was opened. Call read() again to see it as it is.")
 

@@ -196,6 +196,8 @@ class Store:
         skipped = sum(each.fault is None for each in catalog.pieces[next_piece:number])
         try:
             good, faults = next(islice(reader, skipped, None))
+        except MemoryError as error:
+            raise file.out_of_memory(error) from None
         finally:  # afterwards, so that no change can slip between; and it explains any error better
             file.check_unchanged()
         if len(good) + len(faults) != piece.rows:
