@@ -121,6 +121,15 @@ def test_a_compressed_file_is_opened_once_an_epoch_however_few_rows_a_read_takes
     assert len(opened) == 1
 
 
+def test_stratifying_by_a_field_reads_a_file_past_the_budget_once(tmp_path, bytes_read):
+    path = saved(tmp_path, "a.jsonl", json_lines({"id": id, "class": f"c{id % 3}"} for id in range(4000)))
+    dataset = bl.read(path, budget=SMALL)
+    bytes_read.clear()
+    train = dataset.split([0.7, 0.3], stratify="class")[0]
+    assert sum(len(batch["id"]) for batch in train.shuffle(seed=0).batch(32)) == 2800
+    assert sum(bytes_read) < 2.3 * path.stat().st_size
+
+
 def test_the_parts_of_a_file_past_the_budget_are_disjoint_and_spread(tmp_path):
     train, valid = bl.read(shards(tmp_path, "a.txt", 1, 4000), budget=SMALL).split([0.9, 0.1])
     train, valid = list(map(int, train)), list(map(int, valid))

@@ -21,6 +21,24 @@ def test_folders_globs_lists_and_urls_give_the_same_files_in_order(tmp_path):
     assert list(bl.read(paths[::-1])) == ["d", "b/c", "a [1]"]
 
 
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        (["train-0.txt", "test-0.txt"], "train*"),
+        (["en/Split-train/a.txt", "en/Split-eval/a.txt"], "en/Split-train"),
+        (["dev_set_train.txt", "dev_set_val.txt"], "dev_set_train*"),
+    ],
+)
+def test_a_folder_of_several_splits_is_refused_with_a_pattern_for_one(names, pattern, tmp_path):
+    for name in names:
+        saved(tmp_path, name, name)
+    with pytest.raises(ValueError, match="holds the splits") as caught:
+        bl.read(tmp_path)
+    assert repr(f"{tmp_path}/{pattern}") in str(caught.value)
+    assert list(bl.read(f"{tmp_path}/{pattern}")) == names[:1]
+    assert len(bl.read(f"{tmp_path}/**/*.txt")) == 2
+
+
 def test_a_relative_path_survives_a_change_of_folder(tmp_path, monkeypatch):
     saved(tmp_path, "a.parquet", WRITERS["a.parquet"]([1]))
     monkeypatch.chdir(tmp_path)

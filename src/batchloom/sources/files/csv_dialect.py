@@ -88,12 +88,11 @@ def separator_of(head: bytes, last: bool, quote: str | None, usual: str) -> str:
 
     Python's sniffer alone is misled by titles and decimal commas, so it only settles a tie.
     """
-    scores = {}
-    for sep in SEPARATORS:
-        if sep.encode() in head:
-            rows = first_rows(head, last, {"sep": sep, "quote": quote, "spaced": True})
-            width, count = _width(rows)
-            scores[sep] = count / max(1, sum(row.filled > 0 for row in rows)) if width > 1 else 0
+    scores, present = {}, [sep for sep in SEPARATORS if sep.encode() in head]
+    for sep in () if present == [usual] else present:
+        rows = first_rows(head, last, {"sep": sep, "quote": quote, "spaced": True})
+        width, count = _width(rows)
+        scores[sep] = count / max(1, sum(row.filled > 0 for row in rows)) if width > 1 else 0
     best = [sep for sep, score in scores.items() if score == max(scores.values()) > 0]
     if usual == "\t" and not any(sep.encode() in head.partition(b"\n")[0] for sep in best):
         return usual

@@ -33,6 +33,8 @@ SUFFIX = re.compile(r"\.([a-z]+)(-\d+(-of-\d+)?)?(\.(gz|gzip|zst|zstd|bz2|xz|zli
 NOTES = re.compile(r"(readme|licen[cs]e|notice|changelog|copying)(\.\w+)?|dataset_infos?\.json", re.IGNORECASE)
 PARTS = re.compile(r"part-|[^.]*(\.(gz|zst|zstd))?$")
 """The names of files that may be data though they have no suffix to say so."""
+SPLIT = re.compile(r"(?<![a-z=])(train|training|val|valid|validation|dev|test|testing|eval)(?![a-z])", re.IGNORECASE)
+"""A folder like split=train is left out, since it becomes a column."""
 SAVE_AS = {"xlsx": "CSV", "xls": "CSV", "ods": "CSV", "pkl": "Parquet or NPZ", "pickle": "Parquet or NPZ"}
 MAX_STATE = 1 << 24
 
@@ -91,7 +93,25 @@ def _data_of(group: list[File], format: str | None) -> list[tuple[str, File]]:
             f"the folder {group[0].folder} holds no {what}, only such as {listed([file.base for file in group[:3]])}. "
             "Pass format= and a pattern, or for images use ImageFolderDataset."
         )
+    _check_one_split([file for _, file in data])
     return data
+
+
+def _check_one_split(files: list[File]) -> None:
+    """Reading train.csv and test.csv as one dataset would leak the test set into training."""
+    patterns: dict[str, str] = {}
+    for file in files:
+        inside = file.path[len(file.folder or "") + 1 :]
+        if matches := list(SPLIT.finditer(inside)):
+            word, end = matches[-1][0], matches[-1].end()
+            pattern = inside[: inside.index("/", end)] if "/" in inside[end:] else inside[:end] + "*"
+            patterns.setdefault(word.lower(), f"{file.name[: -len(inside)]}{pattern}")
+    if len(patterns) > 1:
+        example = patterns.get("train") or next(iter(patterns.values()))
+        raise FileError(
+            f"the folder {files[0].folder} holds the splits {listed(patterns)}, which would be mixed. "
+            f"Read one, as with {example!r}. To join them on purpose, pass a list or a pattern."
+        )
 
 
 def _nameless(file: File) -> str | None:
