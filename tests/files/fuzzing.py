@@ -12,6 +12,7 @@ import struct
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from itertools import count
 from pathlib import Path
@@ -74,7 +75,7 @@ def outcome(path, **options):
 
 def same_at_any_budget(path, **options):
     whole, pieces = outcome(path, **options), outcome(path, budget=SMALL, **options)
-    assert repr(whole and whole[0]) == repr(pieces and pieces[0])
+    assert repr(whole and whole[0]) == repr(pieces and pieces[0]), (whole, pieces)
     return whole
 
 
@@ -127,9 +128,9 @@ def main(target, seconds, first=0):
         for seed in count(int(first)):
             try:
                 TARGETS[target](random.Random(seed), Path(folder))
-            except Exception as error:
+            except Exception:
                 failed += 1
-                print(f"seed {seed}: {error!r}"[:300], flush=True)
+                print(f"seed {seed}: {traceback.format_exc(-3)}", flush=True)
             if time.monotonic() > deadline:
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
                 print(f"{seed + 1 - int(first)} files, {failed} failed, peak {peak} MB")
