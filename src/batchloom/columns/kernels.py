@@ -105,10 +105,9 @@ class RunCopier:
     """Copies runs of rows out of `values`, whatever its dtype and trailing shape, with `gap` between them."""
 
     def __init__(self, values: Array, starts: Array, lengths: Array, places: Array, gap: Array | None = None) -> None:
-        self.word, self.copy = values.dtype, copy_runs.function
-        if values.itemsize in (1, 2, 4, 8) and not values.dtype.hasobject:
-            # As unsigned words, four compiled versions serve every dtype.
-            self.word, self.copy = np.dtype(f"u{values.itemsize}"), copy_runs.for_rows(len(lengths))
+        self.may_compile = values.itemsize in (1, 2, 4, 8) and not values.dtype.hasobject
+        # As unsigned words, four compiled versions serve every dtype.
+        self.word, self.copy = np.dtype(f"u{values.itemsize}") if self.may_compile else values.dtype, copy_runs.function
         self.source = np.ascontiguousarray(values).reshape(-1).view(self.word)
         self.source.flags.writeable = False
         self.gap = (np.zeros((), values.dtype) if gap is None else gap).view(self.word)[()]
@@ -117,6 +116,9 @@ class RunCopier:
             self.runs *= math.prod(values.shape[1:])
 
     def into(self, target: Array, first: int, stop: int) -> Array:
+        if self.may_compile:  # counted as they are copied, so that a first batch does not wait for Numba
+            self.copy = copy_runs.for_rows(stop - first)
+            self.may_compile = self.copy is copy_runs.function
         self.copy(target.ravel().view(self.word), self.gap, self.source, self.runs, first, stop)
         return target
 

@@ -1,6 +1,7 @@
 """Where batches are allocated, and rough sizes of samples."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,16 @@ empty: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
 """Allocates batches. A worker process points it at shared memory, so that a result is written once."""
 
 WORD = 8
+
+
+@cache
+def settle_allocator() -> None:
+    """Free one large block, whose pages are never touched.
+
+    glibc gives memory back to the system once twice the largest block that it has seen freed lies idle. In a young
+    process that is about a batch, so each would be faulted in anew, at more cost than copying it.
+    """
+    np.empty(1 << 23, np.uint8)
 
 
 def weight(value: Any) -> int:

@@ -54,9 +54,9 @@ def _tables(length: int, key: Key) -> NDArray[np.int64]:
 def _bijection(index: NDArray[Any], length: int, key: Key) -> NDArray[np.int64]:
     """A Feistel network on the smallest square that holds `length`, walked until it lands inside."""
     side = math.isqrt(length - 1) + 1
-    keys = fold(key, np.arange(ROUNDS)[:, None])
+    keys = _round_keys(key)
     shared = isinstance(key, int)
-    tabled = _tabled(side, keys) if shared and len(index) >= 2 * side else None
+    tabled = _tabled(side, key) if isinstance(key, int) and len(index) >= 2 * side else None
     moved = index.astype(np.int64, copy=False)
     moved = tabled(moved) if tabled else _feistel(moved, side, keys)
     outside = np.flatnonzero(moved >= length)
@@ -80,19 +80,28 @@ def _feistel(index: NDArray[np.int64], side: int, keys: Words) -> NDArray[np.int
     return left * side + right
 
 
-def _tabled(side: int, keys: Words) -> Callable[[NDArray[np.int64]], NDArray[np.int64]]:
+def _round_keys(key: Key) -> Words:
+    return fold(key, np.arange(ROUNDS)[:, None])
+
+
+@lru_cache(maxsize=4)
+def _tabled(side: int, key: int) -> Callable[[NDArray[np.int64]], NDArray[np.int64]]:
     """The same network from tables, which repeat so that no half need be reduced until the end."""
     halves = np.arange(side)
-    tables = np.vstack([_round(halves, side, keys), halves * side, halves])
+    tables = np.vstack([_round(halves, side, _round_keys(key)), halves * side, halves])
     *rounds, high, low = np.hstack([tables] * (ROUNDS // 2 + 1))
 
     def network(index: NDArray[np.int64]) -> NDArray[np.int64]:
-        left = index // side
-        right = index - left * side
+        # In place: the allocator would give temporaries of this size back to the system, and fault them in again.
+        left, right, found = np.empty((3, len(index)), np.int64)
+        np.floor_divide(index, side, out=left)
+        np.subtract(index, np.multiply(left, side, out=right), out=right)
         for table in rounds:
-            left += table.take(right)
+            left += table.take(right, out=found, mode="clip")
             left, right = right, left
-        return high.take(left) + low.take(right)
+        moved = high.take(left)
+        moved += low.take(right, out=found, mode="clip")
+        return moved
 
     return network
 

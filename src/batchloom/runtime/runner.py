@@ -60,6 +60,7 @@ class TaskRunner:
 
     def __init__(self, plan: Node, placement: Placement, key: int = 0, looking: bool = False) -> None:
         self.plan, self.placement, self.key, self.looking = plan, placement, key, looking
+        memory.settle_allocator()
         self.failures: list[Failure] = []
         self.skipped_before = 0
         """How many samples of this epoch were skipped before it was resumed."""
