@@ -46,14 +46,15 @@ def padded(make, size, most, pad=lambda bl: 0):
     return Case(make, lambda bl, tree: slices(bl, tree).shuffle().padded_batch(size, pad(bl)), others, most)
 
 
-def operation(ours, theirs=None, make=data.table, **options):
-    """An operation on samples, then batches. tf.data often spells it as we do."""
+def operation(ours, theirs=None, make=data.table, batches=False, **options):
+    """An operation on samples, then batches. tf.data often spells it as we do; or `theirs` makes the `batches`."""
 
     def tensorflow(tree):
         import tensorflow as tf
 
         source = tf.data.Dataset.from_tensor_slices(tree)
-        return (ours(source) if theirs is None else theirs(tf, source)).batch(BATCH)
+        made = ours(source) if theirs is None else theirs(tf, source)
+        return made if batches else made.batch(BATCH)
 
     return Case(make, lambda bl, tree: ours(slices(bl, tree)).batch(BATCH), {"tensorflow": tensorflow}, **options)
 
@@ -161,7 +162,8 @@ CASES = {
     ),
     "cast": operation(
         lambda ds: ds.cast({"y": np.float32}),
-        lambda tf, ds: ds.map(lambda row: {**row, "y": tf.cast(row["y"], tf.float32)}),
+        lambda tf, ds: ds.batch(BATCH).map(lambda rows: {**rows, "y": tf.cast(rows["y"], tf.float32)}),
+        batches=True,
     ),
     "map, batched": Case(
         data.table,
@@ -170,21 +172,25 @@ CASES = {
     ),
     "filter": operation(lambda ds: ds.filter(lambda row: row["y"] > 2)),
     "filter, batched": operation(
-        lambda ds: ds.filter(lambda row: row["y"] > 2, batched=True), lambda tf, ds: ds.filter(lambda row: row["y"] > 2)
+        lambda ds: ds.filter(lambda row: row["y"] > 2, batched=True),
+        lambda tf, ds: ds.batch(4096).map(lambda rows: {key: rows[key][rows["y"] > 2] for key in rows}).rebatch(BATCH),
+        batches=True,
     ),
     "flat_map": operation(
         lambda ds: ds.flat_map(lambda row: [row, row]),
         lambda tf, ds: ds.flat_map(lambda row: tf.data.Dataset.from_tensors(row).repeat(2)),
     ),
-    "window": operation(
-        lambda ds: ds.window(16, 4),
-        lambda tf, ds: ds.window(16, 4, drop_remainder=True).flat_map(lambda run: run.batch(16)),
+    "window": Case(
         numbers,
+        lambda bl, values: slices(bl, values).window(16, 4).batch(BATCH),
+        {"tensorflow": partial(peers.tf_windows, BATCH)},
     ),
     "unbatch": operation(lambda ds: ds.batch(32).unbatch()),
-    "cache": operation(lambda ds: ds.map(doubled).cache(), most=10**5),
-    "cache(path)": operation(lambda ds: on_disk(ds.map(doubled)), lambda tf, ds: ds.map(doubled).cache(), most=10**5),
-    "cache(path), strings": operation(on_disk, lambda tf, ds: ds.cache(), data.strings, most=10**5),
+    "cache": operation(lambda ds: ds.map(doubled).cache(), lambda tf, ds: peers.tf_cached(ds.map(doubled)), most=10**5),
+    "cache(path)": operation(
+        lambda ds: on_disk(ds.map(doubled)), lambda tf, ds: peers.tf_cached(ds.map(doubled)), most=10**5
+    ),
+    "cache(path), strings": operation(on_disk, lambda tf, ds: peers.tf_cached(ds), data.strings, most=10**5),
     "skip_errors": operation(lambda ds: ds.skip_errors(), lambda tf, ds: ds.ignore_errors()),
     "last_batch='pad'": Case(
         data.table,

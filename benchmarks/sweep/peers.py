@@ -130,6 +130,21 @@ def tf_bucketed(tree):
     return rows.bucket_by_sequence_length(lambda row: tf.shape(row)[0], [11, 21, 31], [204, 102, 68, 52])
 
 
+def tf_cached(samples):
+    """In memory, and filled, as ours is before its first batch."""
+    cached = samples.cache()
+    for _ in cached.batch(4096):
+        pass
+    return cached
+
+
+def tf_windows(size, values):
+    import tensorflow as tf
+
+    tensor, starts = tf.constant(values), tf.data.Dataset.range(0, len(values) - 15, 4)
+    return starts.batch(size).map(lambda first: tf.gather(tensor, first[:, None] + tf.range(16, dtype=tf.int64)))
+
+
 def tf_interleaved(size, tree):
     import tensorflow as tf
 

@@ -15,6 +15,7 @@ from batchloom.columns.column import Dense, Objects
 from batchloom.columns.forms import is_plain_tensor
 from batchloom.columns.stacking import LARGE, stack
 
+SCALARS = {np.uint8, np.int8, np.int16, np.int32, np.int64, np.float16, np.float32, np.float64}
 _traits = attrgetter("dtype", "shape")
 
 
@@ -70,8 +71,16 @@ def _floats(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:
     return torch.from_numpy(np.array(batch)) if set(map(type, batch)) == {float} else theirs.collate_float_fn(batch)
 
 
+def _scalars(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:
+    kinds = set(map(type, batch))
+    if len(kinds) == 1 and kinds <= SCALARS:
+        return torch.from_numpy(np.fromiter(batch, type(batch[0]), len(batch)))
+    return theirs.collate_numpy_scalar_fn(batch)
+
+
 QUICKER: dict[Any, Any] = {
     theirs.collate_numpy_array_fn: _arrays,
+    theirs.collate_numpy_scalar_fn: _scalars,
     theirs.collate_tensor_fn: _tensors,
     theirs.collate_int_fn: _integers,
     theirs.collate_float_fn: _floats,
