@@ -1,6 +1,8 @@
 """Arrays, sequences, subclasses and generators."""
 
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -248,3 +250,15 @@ def test_random_maps_stay_fresh_under_torchs_loader_and_follow_its_seed():
 
     assert epochs() == epochs()
     assert len(set(epochs())) == 6
+
+
+def test_a_dropped_loader_frees_its_data_without_a_collection():
+    array = np.zeros((100, 2))
+    alive = weakref.ref(array)
+    gc.disable()
+    try:
+        assert len(list(bl.DataLoader(bl.ArrayDataset(array).shuffle().batch(10)))) == 10
+        del array
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -11,15 +11,16 @@ from batchloom.plan.node import Node, Seeded
 def nodes(plan: Node, *, running: bool = False) -> list[Node]:
     """Each node once, parents first. Those that are `running` leave out what lies behind a filled cache."""
     seen: dict[Node, None] = {}
-
-    def visit(each: Node) -> None:
-        if each not in seen:
-            for parent in each.feeders if running else each.parents:
-                visit(parent)
-            seen[each] = None
-
-    visit(plan)
+    _visit(plan, running, seen)
     return list(seen)
+
+
+def _visit(each: Node, running: bool, seen: dict[Node, None]) -> None:
+    """Not a closure: one that calls itself is a cycle, which would keep a plan's data until a collection."""
+    if each not in seen:
+        for parent in each.feeders if running else each.parents:
+            _visit(parent, running, seen)
+        seen[each] = None
 
 
 def rebuild(plan: Node, change: Callable[[Node], Node]) -> Node:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -197,13 +197,7 @@ class BufferShuffle(Windowed, Reshuffling):
 def shuffled(plan: Node, buffer_size: int | None, seed: int | None, reshuffle: bool) -> Node:
     """The fullest shuffle that `plan` allows."""
 
-    def full(each: Node) -> Node | None:
-        if (pushed := each.shuffled(full)) is not None:
-            return pushed
-        indexed = None if is_endless(each.length()) else random_access(each)
-        return None if indexed is None else _permuted(indexed, seed, reshuffle)
-
-    if (result := full(plan)) is not None:
+    if (result := _full(seed, reshuffle, plan)) is not None:
         return result
     if buffer_size is None:
         raise ValueError(
@@ -211,3 +205,10 @@ def shuffled(plan: Node, buffer_size: int | None, seed: int | None, reshuffle: b
             "Pass shuffle(buffer_size), or cache() it first for a full shuffle."
         )
     return BufferShuffle(plan, seed, reshuffle, buffer_size)
+
+
+def _full(seed: int | None, reshuffle: bool, each: Node) -> Node | None:
+    if (pushed := each.shuffled(partial(_full, seed, reshuffle))) is not None:
+        return pushed
+    indexed = None if is_endless(each.length()) else random_access(each)
+    return None if indexed is None else _permuted(indexed, seed, reshuffle)
