@@ -54,26 +54,24 @@ def _tables(length: int, key: Key) -> NDArray[np.int64]:
 def _bijection(index: NDArray[Any], length: int, key: Key) -> NDArray[np.int64]:
     """A Feistel network on the smallest square that holds `length`, walked until it lands inside."""
     side = math.isqrt(length - 1) + 1
-    keys = _round_keys(key)
-    shared = isinstance(key, int)
     tabled = _tabled(side, key) if isinstance(key, int) and len(index) >= 2 * side else None
     moved = index.astype(np.int64, copy=False)
-    moved = tabled(moved) if tabled else _feistel(moved, side, keys)
+    moved = tabled(moved) if tabled else _feistel(moved, side, key)
     outside = np.flatnonzero(moved >= length)
     while len(outside):
         again = moved.take(outside)
         moved[outside] = again = (
-            tabled(again) if tabled else _feistel(again, side, keys if shared else keys[:, outside])
+            tabled(again) if tabled else _feistel(again, side, key if isinstance(key, int) else key[outside])
         )
         outside = outside[again >= length]
     return moved
 
 
-def _feistel(index: NDArray[np.int64], side: int, keys: Words) -> NDArray[np.int64]:
+def _feistel(index: NDArray[np.int64], side: int, key: Key) -> NDArray[np.int64]:
     left = index // side
     right = index - left * side
-    for key in keys:
-        left += _round(right, side, key)
+    for round_key in _round_keys(key):
+        left += _round(right, side, round_key)
         unsigned = left.view(np.uint64)  # subtraction wraps, so the minimum is the remainder, without a division
         np.minimum(unsigned, unsigned - np.uint64(side), out=unsigned)
         left, right = right, left
