@@ -71,7 +71,7 @@ def split_indexed(parent: Node, fractions: Array, seed: int, shuffle: bool, stra
     paged = pages_of(parent) is not None  # then it is cheap to read only in order, so its parts keep that
     if stratify is None and group is None:
         if shuffle and paged:
-            order = permutation(length, stage_key("split", seed))
+            order = permutation(length, int(SplitOrder(parent, seed, reshuffle=False).epoch_key(0)))
             return [Select(parent, np.sort(order[start:stop])) for start, stop in pairwise(edges)]
         source = SplitOrder(parent, seed, reshuffle=False) if shuffle else parent
         return [Slice(source, start, stop) for start, stop in pairwise(edges)]
