@@ -1,0 +1,23 @@
+"""The drop-in's stored states finish their epochs."""
+
+import json
+
+import pytest
+
+from batchloom.torch import DataLoader
+from tests.checks import ROOT, plain
+from tests.released.drop_in_cases import LOADERS, STORED
+
+
+def test_a_state_without_workers():
+    stored = json.loads((ROOT / "tests" / "golden" / "torch-state-1.json").read_text())
+    loader = DataLoader(range(20), 4, shuffle=True)
+    loader.load_state_dict(stored["state"])
+    assert plain(list(loader)) == stored["rest"]
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_state_with_workers(name):
+    stored, loader = json.loads(STORED.read_text())[name], LOADERS[name][0]()
+    loader.load_state_dict(stored["state"])
+    assert plain(list(loader)) == stored["rest"]

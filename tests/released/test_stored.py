@@ -1,0 +1,47 @@
+"""What was stored in format version 1 still opens, and a state finishes its epoch with the samples that it had left."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.checks import exact, run_ranks
+from tests.released import cases
+
+STATES = json.loads((cases.GOLDEN / "more-states-1.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BATCHLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield cases.unpacked(tmp_path_factory.mktemp("files"))
+
+
+def test_every_case_is_stored():
+    assert list(STATES) == list(cases.plans(Path()))
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_a_state_finishes_its_epoch(folder, name):
+    make, world, _ = cases.plans(folder)[name]
+    assert cases.summary(run_ranks(make(), world, STATES[name]["state"], seed=3)[0]) == STATES[name]["rest"]
+
+
+@pytest.mark.parametrize("name", [name for name in STATES if name != "last steps"])
+def test_that_epoch_may_be_saved_again_and_finished_on_other_ranks(folder, name):
+    make = cases.plans(folder)[name][0]
+    head, state = run_ranks(make(), 2, STATES[name]["state"], steps=2, seed=3)
+    assert cases.summary(head + run_ranks(make(), 1, state, seed=3)[0]) == STATES[name]["rest"]
+
+
+@pytest.mark.parametrize("name", cases.CACHES)
+def test_a_cache_opens_in_place(tmp_path, name):
+    if name in ("code", "generator") and sys.version_info[:2] != (3, 11):
+        pytest.skip("its fingerprint holds the bytecode of Python 3.11")
+    stored = cases.GOLDEN / f"cache-1-{name}.bin"
+    shutil.copy(stored, tmp_path / "batchloom.cache")
+    assert exact(list(cases.CACHES[name](tmp_path))) == exact(list(cases.CACHES[name](None)))
+    assert (tmp_path / "batchloom.cache").read_bytes() == stored.read_bytes()
