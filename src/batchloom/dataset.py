@@ -8,6 +8,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cached_property, partial
 from typing import Any
 
+from batchloom.blocks.stages.by_column import Batched
+from batchloom.blocks.stages.calls import Function, function_name, unpacking
+from batchloom.blocks.stages.conform import Conform
+from batchloom.blocks.stages.guard import Guard
+from batchloom.blocks.stages.pack_rows import PackRows
+from batchloom.blocks.stages.per_sample import PerSample
 from batchloom.columns.forms import is_array_type, to_numpy
 from batchloom.columns.layout import layout_of, tree_map, tuple_layout
 from batchloom.columns.pad import normalised
@@ -15,24 +21,24 @@ from batchloom.columns.tables import from_tree
 from batchloom.order.arguments import choice, whole
 from batchloom.order.hashing import checked_seed
 from batchloom.plan import describe, traps
-from batchloom.plan.batch import batched
-from batchloom.plan.bucket import bucketed
-from batchloom.plan.cache import Cache
-from batchloom.plan.combine import Zip, concatenated
-from batchloom.plan.filter import Filter, Judge, random_access
-from batchloom.plan.flatten import FlatMap, Unbatch, flat_mapping, unbatching
-from batchloom.plan.interleave import Interleave
-from batchloom.plan.map import Map, RandomMap
-from batchloom.plan.mix import mixed
 from batchloom.plan.node import Node, count_of, is_endless
-from batchloom.plan.pack import Pack
-from batchloom.plan.repeat import Repeat
-from batchloom.plan.sample import sampled
-from batchloom.plan.select import selected
-from batchloom.plan.shuffle import shuffled
-from batchloom.plan.slice import Shard, Slice
-from batchloom.plan.split import checked_fractions, split_indexed, split_stream
-from batchloom.plan.window import windows
+from batchloom.plan.ops.batch import batched
+from batchloom.plan.ops.bucket import bucketed
+from batchloom.plan.ops.cache import Cache
+from batchloom.plan.ops.combine import Zip, concatenated
+from batchloom.plan.ops.filter import Filter, Judge, random_access
+from batchloom.plan.ops.flatten import FlatMap, Unbatch, flat_mapping, unbatching
+from batchloom.plan.ops.interleave import Interleave
+from batchloom.plan.ops.map import Map, RandomMap
+from batchloom.plan.ops.mix import mixed
+from batchloom.plan.ops.pack import Pack
+from batchloom.plan.ops.repeat import Repeat
+from batchloom.plan.ops.sample import sampled
+from batchloom.plan.ops.select import selected
+from batchloom.plan.ops.shuffle import shuffled
+from batchloom.plan.ops.slice import Shard, Slice
+from batchloom.plan.ops.sliding import windows
+from batchloom.plan.ops.split import checked_fractions, split_indexed, split_stream
 from batchloom.runtime import lookup
 from batchloom.runtime.passes import prepare
 from batchloom.runtime.spec import element_spec
@@ -41,12 +47,6 @@ from batchloom.sources import sequences
 from batchloom.sources.arrays import Arrays, Range
 from batchloom.sources.generators import Generated, Replayable
 from batchloom.sources.shorthand import any_source
-from batchloom.stages.by_column import Batched
-from batchloom.stages.calls import Function, function_name, unpacking
-from batchloom.stages.conform import Conform
-from batchloom.stages.guard import Guard
-from batchloom.stages.pack_rows import PackRows
-from batchloom.stages.per_sample import PerSample
 
 VIEW = "_batchloom_view"
 
@@ -226,7 +226,7 @@ class Dataset:
         traps.check_cacheable(plan := plan_of(self))
         if path is None:
             return dataset_of(Cache(plan))
-        from batchloom.plan.disk_cache import DiskCache  # with its hashing and locking, it is slow to import
+        from batchloom.files.store.disk_cache import DiskCache  # with its hashing and locking, it is slow to import
 
         return dataset_of(DiskCache(plan, folder=os.path.abspath(os.path.expanduser(path)), key=key))
 

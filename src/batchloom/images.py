@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from batchloom.columns.forms import Array
 from batchloom.dataset import Dataset, adopt
-from batchloom.sources.folders import ImageFolder, labelled_files
+from batchloom.sources.folders import labelled_files
 from batchloom.vision.files import DecodeFiles
+from batchloom.vision.folder import ImageFolder
 
 
 class ImageFolderDataset(Dataset):

@@ -7,13 +7,13 @@ from batchloom.columns.failure import Failure
 from batchloom.dataset import plan_of
 from batchloom.frameworks.extras import framework
 from batchloom.frameworks.keras_data import Rounds, keras_data
-from batchloom.frameworks.lightning import begins_an_epoch, catch_up
+from batchloom.frameworks.lightning import begins_an_epoch, catch_up, consumer
 from batchloom.frameworks.targets import handover
 from batchloom.order.arguments import whole
 from batchloom.order.hashing import checked_seed
 from batchloom.order.samplers import told_epoch
 from batchloom.plan.node import is_endless
-from batchloom.runtime import census, lookup
+from batchloom.runtime import lookup, step_count
 from batchloom.runtime.epochs import Epochs
 from batchloom.runtime.meter import Stats
 from batchloom.runtime.placement import placed
@@ -106,7 +106,7 @@ class DataLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """What has been received so far, as a little JSON. Any one rank's state serves them all."""
-        return self._epochs.save()
+        return self._epochs.save(*consumer())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass go on from `state`, with any number of workers or ranks."""
@@ -131,7 +131,7 @@ class DataLoader:
         if steps is not None:
             steps = whole("steps", steps, 1)
         elif not is_endless(length := plan.length()):
-            steps = len(self) if isinstance(length, int) else census.counted_steps(self._epochs.look())
+            steps = len(self) if isinstance(length, int) else step_count.counted_steps(self._epochs.look())
             if not steps:
                 raise ValueError("the loader has no batches to give to Keras")
         return keras_data(Rounds(self, steps), lambda: element_spec(plan))

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from batchloom.dataset import Dataset, dataset_of
+from batchloom.files.format import Format
+from batchloom.files.formats import detection
+from batchloom.files.limits import BUDGET, MIN_BUDGET
+from batchloom.files.opening import opened
+from batchloom.files.paths import File, Paths, find
 from batchloom.order.arguments import choice, whole
-from batchloom.sources.files import detection
-from batchloom.sources.files.format import Format
-from batchloom.sources.files.limits import BUDGET, MIN_BUDGET
-from batchloom.sources.files.opening import opened
-from batchloom.sources.files.paths import File, Paths, find
 
 Names = str | Iterable[str]
 Storage = dict[str, Any] | None
@@ -59,7 +59,7 @@ def read_csv(
 
     `missing` lists the cells that stand for None, and `names` the columns of a file with no header.
     """
-    from batchloom.sources.files.csv_table import Csv
+    from batchloom.files.formats.csv.table import Csv
 
     format = Csv(
         budget=_budget(budget),
@@ -89,7 +89,7 @@ def read_json(
     storage_options: Storage = None,
 ) -> Dataset:
     """JSON Lines, or the items of a JSON array: the file's own, or the one under the key `field`."""
-    from batchloom.sources.files.json_records import Json
+    from batchloom.files.formats.json.records import Json
 
     format = Json(budget=_budget(budget), columns=_columns(columns), field=field, lines=lines, encoding=encoding)
     return _read(format, path, storage_options)
@@ -104,7 +104,7 @@ def read_text(
     storage_options: Storage = None,
 ) -> Dataset:
     """Lines as strings, without their ends. Blank ones are left out unless `keep_blank`."""
-    from batchloom.sources.files.text import Text
+    from batchloom.files.formats.text import Text
 
     return _read(Text(budget=_budget(budget), keep_blank=keep_blank, encoding=encoding), path, storage_options)
 
@@ -113,7 +113,7 @@ def read_parquet(
     path: Paths, *, columns: Names | None = None, budget: int = BUDGET, storage_options: Storage = None
 ) -> Dataset:
     """Parquet, as dicts. Folders named like `split=train` give columns too."""
-    from batchloom.sources.files.parquet import Parquet
+    from batchloom.files.formats.parquet import Parquet
 
     return _read(Parquet(budget=_budget(budget), columns=_columns(columns)), path, storage_options)
 
@@ -122,7 +122,7 @@ def read_arrow(
     path: Paths, *, columns: Names | None = None, budget: int = BUDGET, storage_options: Storage = None
 ) -> Dataset:
     """Arrow IPC files and streams, Feather, or a folder from Hugging Face's `save_to_disk`, as dicts."""
-    from batchloom.sources.files.arrow_ipc import Arrow
+    from batchloom.files.formats.arrow.ipc import Arrow
 
     return _read(Arrow(budget=_budget(budget), columns=_columns(columns)), path, storage_options)
 
@@ -131,7 +131,7 @@ def read_npy(
     path: Paths, *, columns: Names | None = None, budget: int = BUDGET, storage_options: Storage = None
 ) -> Dataset:
     """The rows of an NPY array, or dicts of the rows of the arrays in an NPZ archive."""
-    from batchloom.sources.files.npy import Npy
+    from batchloom.files.formats.npy import Npy
 
     return _read(Npy(budget=_budget(budget), columns=_columns(columns)), path, storage_options)
 
@@ -149,7 +149,7 @@ def read_tfrecord(
 
     A feature that always has one value is that value, unless `lists` names it.
     """
-    from batchloom.sources.files.tfrecord import TfRecord
+    from batchloom.files.formats.tfrecord.examples import TfRecord
 
     if raw and (columns is not None or lists):
         raise ValueError("raw=True parses nothing, so it cannot be combined with columns= or lists=")
@@ -159,7 +159,7 @@ def read_tfrecord(
 
 def read_recordio(path: Paths, *, raw: bool = False, budget: int = BUDGET, storage_options: Storage = None) -> Dataset:
     """MXNet records as dicts of `data`, `label` and `id`, or if `raw` as bytes."""
-    from batchloom.sources.files.recordio import RecordIO
+    from batchloom.files.formats.recordio import RecordIO
 
     return _read(RecordIO(budget=_budget(budget), raw=raw), path, storage_options)
 
@@ -176,7 +176,7 @@ def read_tar(
 
     With `decode`, "cls" members become integers, "txt" strings and "json" values. Images are for `map_images`.
     """
-    from batchloom.sources.files.tar import Tar
+    from batchloom.files.formats.tar import Tar
 
     return _read(Tar(budget=_budget(budget), columns=_columns(columns), decode_fields=decode), path, storage_options)
 

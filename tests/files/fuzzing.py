@@ -19,7 +19,7 @@ from pathlib import Path
 
 import batchloom as bl
 from batchloom.columns.layout import FieldError
-from batchloom.sources.files.limits import FileError
+from batchloom.files.limits import FileError
 from tests.files import writing
 from tests.files.writing import MAGIC, SMALL, saved
 

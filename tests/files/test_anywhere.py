@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import batchloom as bl
-from batchloom.sources.files import streams
+from batchloom.files import streams
 from tests.checks import assert_runs_anywhere, eventually, exact, through_json
 from tests.files.writing import LARGE_RECORDS, SMALL, WRITERS, id_of, ids_of, json_lines, saved, survivors
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import batchloom as bl
-from batchloom.sources.files import json_integers, json_records, lines
+from batchloom.files.formats import lines
+from batchloom.files.formats.json import integers as json_integers
+from batchloom.files.formats.json import records as json_records
 from tests.checks import exact, plain
 from tests.files.writing import SMALL, json_lines, saved, survivors, zstd
 

@@ -9,7 +9,7 @@ os.environ.update(OFFLINE)  # before any test module imports a library that read
 @pytest.fixture(scope="session")
 def pool():
     """Two workers for every drop-in that is given them, so that torch is not imported anew for each."""
-    from batchloom.runtime.processes import Processes
+    from batchloom.runtime.executors.processes import Processes
 
     workers = Processes(2)
     yield workers

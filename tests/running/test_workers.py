@@ -110,7 +110,7 @@ def test_a_lock_held_by_another_thread_does_not_stop_workers():
         def hold():
             logging._lock.acquire()
             held.set()
-        import batchloom.runtime.processes
+        import batchloom.runtime.executors.processes
         threading.Thread(target=hold).start()
         held.wait()
         names = bl.Dataset.range(2).map(lambda x: logging.getLogger("a").name)
@@ -342,7 +342,7 @@ def test_kept_batches_need_no_descriptors_and_never_change():
 def test_big_batches_arrive_with_little_or_no_shared_memory(limit):
     program = f"""
         import os, resource, subprocess, numpy as np, batchloom as bl
-        from batchloom.runtime import shared_memory
+        from batchloom.runtime.executors import shared_memory
         {limit}
         table = np.arange(1 << 18, dtype="f8")
         with bl.DataLoader(bl.Dataset.range(40).map(lambda x: table + x), 4, num_workers=2) as loader:

@@ -8,13 +8,13 @@ import batchloom as bl
 from batchloom.blocks.block import Effort, Mapped, RowStage
 from batchloom.blocks.progress import progress
 from batchloom.blocks.scope import Scope
+from batchloom.blocks.stages.per_sample import PerSample
 from batchloom.cli.fields import leaves
 from batchloom.cli.opening import Data, is_image_name
 from batchloom.columns.column import Column, Dense, Objects, Struct
 from batchloom.columns.failure import Failure
 from batchloom.dataset import dataset_of, plan_of
-from batchloom.plan.map import Map
-from batchloom.stages.per_sample import PerSample
+from batchloom.plan.ops.map import Map
 
 SIGNATURES = b"\xff\xd8\xff", b"\x89PNG\r\n"
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from batchloom.blocks.block import Effort
-from batchloom.plan.batch import Batch
-from batchloom.plan.bucket import Bucket
-from batchloom.plan.map import Map
 from batchloom.plan.node import Node, NoLength, Seeded
+from batchloom.plan.ops.batch import Batch
+from batchloom.plan.ops.bucket import Bucket
+from batchloom.plan.ops.map import Map
 
 HOW = {
     Effort.GATHER: "by block",

@@ -10,15 +10,15 @@ from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of
 from batchloom.order.hashing import fold, uniform
 from batchloom.order.permutation import permutation
-from batchloom.plan.batch import Batch
-from batchloom.plan.combine import Concatenate, Zip
-from batchloom.plan.filter import Sifted
-from batchloom.plan.map import Map
 from batchloom.plan.node import Node, count_of
-from batchloom.plan.repeat import Repeat
-from batchloom.plan.select import Select
-from batchloom.plan.slice import Slice
-from batchloom.plan.window import Window
+from batchloom.plan.ops.batch import Batch
+from batchloom.plan.ops.combine import Concatenate, Zip
+from batchloom.plan.ops.filter import Sifted
+from batchloom.plan.ops.map import Map
+from batchloom.plan.ops.repeat import Repeat
+from batchloom.plan.ops.select import Select
+from batchloom.plan.ops.slice import Slice
+from batchloom.plan.ops.sliding import Window
 
 
 class Pages(NamedTuple):

@@ -3,10 +3,10 @@
 import warnings
 
 from batchloom.plan.graph import nodes, seeded, unsettled
-from batchloom.plan.mix import Mix
 from batchloom.plan.node import Node, is_endless
-from batchloom.plan.repeat import Repeat
-from batchloom.plan.slice import Shard
+from batchloom.plan.ops.mix import Mix
+from batchloom.plan.ops.repeat import Repeat
+from batchloom.plan.ops.slice import Shard
 
 
 def check_fixed_order(plan: Node, operation: str) -> None:

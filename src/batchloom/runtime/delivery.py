@@ -1,17 +1,26 @@
 """A pass on its way to the loop, and how much of it the loop has received."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
-from batchloom.frameworks.handover import Handover
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.state import Place
+
+
+class Receiver(Protocol):
+    """What turns elements into those of a framework."""
+
+    ahead: bool
+
+    def __call__(self, batch: Any) -> Any: ...
+
+    def arrived(self, batch: Any) -> Any: ...
 
 
 class Delivery:
     """Each element is handed over when it is asked for."""
 
-    def __init__(self, source: Pass, handover: Handover | None) -> None:
+    def __init__(self, source: Pass, handover: Receiver | None) -> None:
         self.source, self.handover = source, handover
 
     @property
@@ -41,7 +50,7 @@ class Delivery:
 class Ahead(Delivery):
     """Each element is copied to its device while the loop works on the one before, so the pass itself is ahead."""
 
-    def __init__(self, source: Pass, handover: Handover | None) -> None:
+    def __init__(self, source: Pass, handover: Receiver | None) -> None:
         super().__init__(source, handover)
         self.received, self.ended = 0, False
         self.places = source.start, source.start
@@ -62,7 +71,7 @@ class Ahead(Delivery):
         return self.source.runner.meter.timed(self._elements())
 
     def _elements(self) -> Iterator[Any]:
-        from batchloom.frameworks.overlap import overlapped  # its threads are slow to import
+        from batchloom.runtime.overlap import overlapped  # its threads are slow to import
 
         source, handover = self.source, self.handover
         assert handover is not None

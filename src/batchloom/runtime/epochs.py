@@ -6,13 +6,11 @@ from itertools import islice
 from typing import Any
 
 from batchloom.columns.failure import Failure
-from batchloom.frameworks.handover import Handover
-from batchloom.frameworks.lightning import consumer
 from batchloom.order.hashing import fresh_seed
 from batchloom.plan.graph import bind, derived_seeds, for_pass
 from batchloom.plan.node import Node
 from batchloom.runtime import state
-from batchloom.runtime.delivery import Ahead, Delivery
+from batchloom.runtime.delivery import Ahead, Delivery, Receiver
 from batchloom.runtime.meter import Meter
 from batchloom.runtime.passes import ALONE, INLINE, Pass
 from batchloom.runtime.placement import Placement
@@ -27,7 +25,7 @@ class Epochs:
         seed: int | None = None,
         placement: Placement = INLINE,
         find_ranks: Callable[[], Ranks] | None = None,
-        handover: Handover | None = None,
+        handover: Receiver | None = None,
     ) -> None:
         self.plan, self.given_seed, self.placement, self.find_ranks = plan, seed, placement, find_ranks
         self.handover = handover
@@ -107,10 +105,11 @@ class Epochs:
         untouched = self.unfinished is None or self.unfinished.steps <= 1
         self._move_to(self.start if untouched and epoch == self.start.epoch else Place(epoch))
 
-    def save(self) -> dict[str, Any]:
+    def save(self, done: bool = False, unused: int = 0) -> dict[str, Any]:
+        """The loop may be `done` with the epoch without having asked for its end, or have `unused` elements."""
         if self.unfinished is None:
             return state.save(state.signature(for_pass(self.bound)), self.seed, self.seeds, self.start)
-        (done, unused), this = consumer(), self.unfinished
+        this = self.unfinished
         place = Place(self.start.epoch + 1) if done and this.steps else this.place(unused)
         return state.save(this.source.signature, self.seed, self.seeds, place)
 

@@ -10,9 +10,9 @@ import numpy as np
 from batchloom.blocks.scope import Scope
 from batchloom.columns.failure import Failure
 from batchloom.order.hashing import Key, fold
-from batchloom.plan.filter import random_access
 from batchloom.plan.graph import nodes, seeded
 from batchloom.plan.node import Node, NoLength, is_endless
+from batchloom.plan.ops.filter import random_access
 from batchloom.plan.positions import Positions
 from batchloom.runtime.passes import prepare
 

@@ -27,13 +27,13 @@ def placed(workers: int, kind: str, prefetch: int | None, stall_after: float, ti
 def executor(kind: str, workers: int) -> Executor:
     """Each is imported only when it is used, to keep a first batch quick."""
     if kind == "thread":
-        from batchloom.runtime.threads import Threads
+        from batchloom.runtime.executors.threads import Threads
 
         return Threads(workers)
     if kind == "process":
-        from batchloom.runtime.processes import Processes
+        from batchloom.runtime.executors.processes import Processes
 
         return Processes(workers)
-    from batchloom.runtime.ray import Ray
+    from batchloom.runtime.executors.ray import Ray
 
     return Ray(workers)

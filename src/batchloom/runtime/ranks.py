@@ -9,11 +9,11 @@ import numpy as np
 
 from batchloom.blocks.block import Block
 from batchloom.blocks.grouped import Grouped
+from batchloom.blocks.stages.collate import Collate
 from batchloom.columns.kernels import offsets_of
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape, stream_too_short
 from batchloom.plan.node import Node, Walk
 from batchloom.plan.positions import Positions
-from batchloom.stages.collate import Collate
 
 
 class Ranks(NamedTuple):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from batchloom.plan.batch import Batch
-from batchloom.plan.bucket import Bucket
 from batchloom.plan.graph import nodes
 from batchloom.plan.node import Node
+from batchloom.plan.ops.batch import Batch
+from batchloom.plan.ops.bucket import Bucket
 from batchloom.plan.traps import check_same_on_every_rank, shards
 from batchloom.runtime.launch import checked_shard, detect
 from batchloom.runtime.ranks import Ranks

@@ -11,10 +11,10 @@ from batchloom.columns.column import Dense, Objects
 from batchloom.columns.layout import layout_of
 from batchloom.columns.padding import extent
 from batchloom.columns.stacking import stack
-from batchloom.plan.batch import Batch, batched
-from batchloom.plan.bucket import Bucket
-from batchloom.plan.map import Map
 from batchloom.plan.node import Node
+from batchloom.plan.ops.batch import Batch, batched
+from batchloom.plan.ops.bucket import Bucket
+from batchloom.plan.ops.map import Map
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.state import Place
 from batchloom.sources.samplers import Sampled

@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from batchloom.plan.batch import Batch
 from batchloom.plan.chunks import Cursor
 from batchloom.plan.graph import nodes, seeded
-from batchloom.plan.map import Map
 from batchloom.plan.node import Node
+from batchloom.plan.ops.batch import Batch
+from batchloom.plan.ops.map import Map
 
 FORMAT, VERSION = "batchloom.loader", 1
 FIELDS = ("plan", "seed", "seeds", "epoch", "step", "skipped", "cursor")

@@ -1,4 +1,4 @@
-"""Image files under a folder, in an order that is the same on every system, and the source that labels them."""
+"""Image files under a folder, in an order that is the same on every system, and their labels."""
 
 import os
 import unicodedata
@@ -9,16 +9,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Mapped, Ready, Stage
-from batchloom.blocks.origins import Origins
 from batchloom.blocks.progress import progress
-from batchloom.columns.column import Dense, Struct
-from batchloom.columns.forms import PYTHON, Array
+from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of
-from batchloom.columns.layout import tuple_layout
-from batchloom.plan.node import Length, Node, node
-from batchloom.plan.positions import Positions
-from batchloom.vision.files import DecodeFiles
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
@@ -64,32 +57,6 @@ class Paths(Sequence[str]):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} paths>"
-
-
-@node
-class ImageFolder(Node):
-    kind = "source"
-    files: DecodeFiles
-    labels: Array
-
-    def length(self) -> Length:
-        return len(self.labels)
-
-    def read(self, positions: Positions) -> Block:
-        numbers = positions.numbers
-        fields = [Dense(numbers, PYTHON), Dense(self.labels, PYTHON, numbers)]
-        return Mapped(self.files, Ready(Struct(tuple_layout(2), fields, len(numbers)), Origins(numbers, self.files)))
-
-    def options(self) -> Sequence[Any]:
-        return (len(self.labels),)
-
-    def stages(self) -> Sequence[Stage]:
-        return (self.files,)
-
-    def content(self) -> Any:
-        paths = self.files.paths
-        assert isinstance(paths, Paths)
-        return paths.text, self.labels, np.fromiter(map(_version, paths), (np.int64, 2), len(paths))
 
 
 def image_files(folder: str | os.PathLike[str]) -> list[str]:
@@ -204,14 +171,6 @@ def _composed(name: str) -> str:
 def _identity(folder: str) -> Any:
     status = os.stat(folder)
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(folder)  # some mounts have no inodes
-
-
-def _version(path: str) -> tuple[int, int]:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return -1, -1
-    return status.st_size, status.st_mtime_ns
 
 
 def _some(names: Sequence[str]) -> str:

@@ -8,15 +8,15 @@ import numpy as np
 
 from batchloom.blocks.block import Stage
 from batchloom.blocks.grouped import Grouped
+from batchloom.blocks.stages.collate import Collate
 from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of
 from batchloom.columns.snapshot import snapshot
 from batchloom.plan.chunks import Chunk, Cursor, stream_too_short
 from batchloom.plan.node import Length, Unary, Walk, count_of, node
+from batchloom.plan.ops.select import checked_indices
 from batchloom.plan.positions import Positions
-from batchloom.plan.select import checked_indices
 from batchloom.sources.generators import Replayable
-from batchloom.stages.collate import Collate
 
 REPLAYED = 1024
 MODULUS = 2**31 - 1

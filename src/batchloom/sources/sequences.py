@@ -13,6 +13,8 @@ import numpy as np
 from batchloom.blocks.block import Block, Mapped, Ready, Stage
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
+from batchloom.blocks.stages.calls import function_name
+from batchloom.blocks.stages.per_sample import PerSample
 from batchloom.columns.column import Column, Dense, Objects, slices
 from batchloom.columns.forms import PYTHON, is_tensor_type
 from batchloom.columns.tables import from_tree
@@ -20,8 +22,6 @@ from batchloom.plan.node import Length, Node, node
 from batchloom.plan.positions import Positions
 from batchloom.sources.arrays import Arrays
 from batchloom.sources.torch_datasets import batched_read, tensor_columns
-from batchloom.stages.calls import function_name
-from batchloom.stages.per_sample import PerSample
 
 READ_ROWS = 64
 """How many samples a batched read gives at once to code that takes them one by one."""

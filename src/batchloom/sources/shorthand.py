@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
+from batchloom.blocks.stages.collate import Collate
 from batchloom.order.arguments import choice
 from batchloom.order.samplers import BatchSampler, RandomSampler, SequentialSampler
-from batchloom.plan.batch import LAST_BATCH, batched
 from batchloom.plan.node import Node, count_of
-from batchloom.plan.shuffle import Shuffle, shuffled
-from batchloom.plan.slice import Slice
+from batchloom.plan.ops.batch import LAST_BATCH, batched
+from batchloom.plan.ops.shuffle import Shuffle, shuffled
+from batchloom.plan.ops.slice import Slice
 from batchloom.sources.generators import Generated, Replayable
 from batchloom.sources.samplers import Sampled
 from batchloom.sources.sequences import from_sequence, is_sequence
-from batchloom.stages.collate import Collate
 
 
 def any_source(data: Any) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 from batchloom.columns.column import Dense, Struct
 from batchloom.columns.forms import Array, from_tensor, is_plain_tensor
 from batchloom.columns.layout import tuple_layout
-from batchloom.plan.select import checked_indices
+from batchloom.plan.ops.select import checked_indices
 
 
 def tensor_columns(dataset: Any) -> Struct | None:

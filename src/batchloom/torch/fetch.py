@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from batchloom.blocks.scope import stage_tag
+from batchloom.blocks.stages.calls import function_name
 from batchloom.columns.failure import Failure
 from batchloom.sources.torch_datasets import batched_read
-from batchloom.stages.calls import function_name
 from batchloom.torch.collation import quickened
 from batchloom.torch.tensors import Table
 

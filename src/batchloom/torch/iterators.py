@@ -10,9 +10,9 @@ import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from batchloom.columns.failure import Failure
-from batchloom.frameworks.overlap import overlapped
 from batchloom.order.hashing import fold
 from batchloom.runtime.launch import detect
+from batchloom.runtime.overlap import overlapped
 from batchloom.torch.fetch import Fetch, Stream
 from batchloom.torch.order import Drawn, Order, drawn_seed, order_of
 from batchloom.torch.progress import Progress

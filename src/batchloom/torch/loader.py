@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from torch.utils import data
 
 from batchloom.frameworks.lightning import catch_up, consumer
+from batchloom.runtime.executors.processes import Processes
 from batchloom.runtime.launch import detect
-from batchloom.runtime.processes import Processes
 from batchloom.torch import progress
 from batchloom.torch.iterators import Indexed, Streaming
 from batchloom.torch.order import is_drawn_at_once

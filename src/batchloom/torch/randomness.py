@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from batchloom.runtime.shipping import is_generator
+from batchloom.runtime.executors.shipping import is_generator
 
 Snapshot: TypeAlias = dict[str, Any]
 """States by the names of their generators."""

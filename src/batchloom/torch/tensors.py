@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from torch.utils.data import BatchSampler, default_convert
 
 from batchloom.columns.column import Dense, Struct
-from batchloom.plan.batch import batched
-from batchloom.plan.select import Select
+from batchloom.plan.ops.batch import batched
+from batchloom.plan.ops.select import Select
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.state import Place
 from batchloom.sources.arrays import Arrays

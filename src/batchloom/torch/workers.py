@@ -20,11 +20,11 @@ from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold
 from batchloom.plan.chunks import Chunk, Cursor
 from batchloom.plan.node import Node, Walk, node
-from batchloom.runtime.child import NUMBER
+from batchloom.runtime.executors.child import NUMBER
+from batchloom.runtime.executors.processes import Processes
+from batchloom.runtime.executors.shipping import is_generator
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.placement import Placement
-from batchloom.runtime.processes import Processes
-from batchloom.runtime.shipping import is_generator
 from batchloom.runtime.state import Place
 from batchloom.runtime.tasks import Executor, Session, Task, Ticket
 from batchloom.torch.fetch import Fetch

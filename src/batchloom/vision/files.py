@@ -8,9 +8,9 @@ from batchloom.blocks.block import Block, Effort, Mapped, RowStage
 from batchloom.blocks.combined import Joined
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
+from batchloom.blocks.stages.guard import Guard
 from batchloom.columns import memory
 from batchloom.columns.column import Column, Dense, Objects, Struct, object_array
-from batchloom.stages.guard import Guard
 from batchloom.vision.decoding import ImageFile, decode
 from batchloom.vision.threads import threaded_map
 

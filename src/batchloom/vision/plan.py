@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from batchloom.plan.map import Map, RandomMap
 from batchloom.plan.node import Node, node
+from batchloom.plan.ops.map import Map, RandomMap
 from batchloom.vision.recipe import Recipe
 from batchloom.vision.transform import Fields, Transform, TransformBatches
 

@@ -24,7 +24,7 @@ from batchloom.vision.geometry import (
     START,
     STEP,
 )
-from batchloom.vision.lanes import LANES, TILE, add, halves, store, transpose
+from batchloom.vision.simd import LANES, TILE, add, halves, store, transpose
 
 PADDING = -1
 

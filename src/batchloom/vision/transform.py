@@ -8,6 +8,8 @@ import numpy as np
 from batchloom.blocks.block import Block, Effort, Mapped, RowStage
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
+from batchloom.blocks.stages.by_column import PORTION_BYTES
+from batchloom.blocks.stages.calls import different_fields
 from batchloom.columns import collation, memory
 from batchloom.columns.column import Column, Objects, Struct, good_rows, with_failures
 from batchloom.columns.forms import Array
@@ -16,8 +18,6 @@ from batchloom.columns.layout import FieldError, Layout, layout_of
 from batchloom.columns.stacking import numbered, split
 from batchloom.columns.tables import from_tree
 from batchloom.order.hashing import fold
-from batchloom.stages.by_column import PORTION_BYTES
-from batchloom.stages.calls import different_fields
 from batchloom.vision.columns import Follower, transformed
 from batchloom.vision.decoding import is_file_record
 from batchloom.vision.files import undecoded

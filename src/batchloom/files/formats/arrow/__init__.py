@@ -1,0 +1,1 @@
+"""Arrow's files, and its arrays and tables as columns."""

@@ -1,0 +1,133 @@
+"""Formats that are records end to end, which only a scan can count: text of all kinds, TFRecord, RecordIO and tar."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchloom.columns.forms import Array
+from batchloom.files import streams
+from batchloom.files.concurrency import in_order, thread_count
+from batchloom.files.format import Decoded, Format, Index, Piece, Scanned
+from batchloom.files.limits import FileError
+from batchloom.files.paths import File
+from batchloom.files.streams import Stream
+
+MAX_MARKS = 1024
+HEAD = 512
+
+
+class Span(NamedTuple):
+    """Whole records from offset `start`, or a fault in their stead."""
+
+    start: int
+    place: int
+    data: bytes = b""
+    fault: str | None = None
+    records: Any = None
+    """Where in `data` they lie, if the format has had to work that out."""
+
+
+class Parsed(NamedTuple):
+    places: Array
+    """The line or offset of each row, good or bad."""
+    weight: int
+    schema: Any
+    decode: Callable[[], Decoded]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framed(Format):
+    unit = "offset"
+    scans = True
+
+    def dialect(self, file: File, stream: Stream) -> dict[str, Any]:
+        """Reads what comes before the records. The result is JSON."""
+        return {}
+
+    @abstractmethod
+    def spans(self, stream: Stream, dialect: Any) -> Iterator[Span]:
+        """The rest of the file, about `piece_bytes` at a time."""
+
+    @abstractmethod
+    def parse(self, span: Span, dialect: Any, schema: Any, settled: bool) -> Parsed:
+        """If `settled`, the rows take `schema`. If not, it is that of some earlier rows of the file, or None."""
+
+    @abstractmethod
+    def widen(self, schema: Any, other: Any) -> Any:
+        """The schema that holds the rows of both."""
+
+    def wrapping(self, file: File) -> tuple[str | None, str | None]:
+        """The file's compression, and its encoding if that has to be undone."""
+        return streams.compression_of(streams.read_range(file, 0, HEAD)), None
+
+    def stream(self, file: File, compression: str | None, encoding: str | None) -> Stream:
+        if file.local and compression is encoding is None:
+            return streams.LocalStream(file)
+        chunks = streams.plain_chunks(file) if compression is None else streams.decompressed_chunks(file, compression)
+        return Stream(chunks if encoding is None else streams.as_utf8(chunks, encoding))
+
+    def index(self, file: File, seen: Callable[[Scanned], None]) -> Index:
+        wrapping = self.wrapping(file)
+        stream = self.stream(file, *wrapping)
+        pieces: list[Piece] = []
+        schema = None
+
+        def calls() -> Iterator[Callable[[], Scanned]]:
+            for span in self._spans(stream, dialect):
+                yield partial(self._scanned, span, dialect, schema)
+
+        try:
+            dialect = self.dialect(file, stream) | {"wrapping": wrapping}
+            for scanned in in_order(calls(), thread_count(True)):
+                if scanned.schema is not None:
+                    schema = scanned.schema if schema is None else self.widen(schema, scanned.schema)
+                if scanned.piece.rows:
+                    pieces.append(scanned.piece._replace(chained=any(wrapping) and bool(pieces)))
+                    seen(scanned)
+        except FileError as error:
+            raise FileError(f"{file.name}: {stream.damage or error}") from None
+        return Index(pieces, dialect.get("schema") if schema is None else schema, dialect)
+
+    def first_fields(self, file: File) -> list[str]:
+        """Those of the first records, for a message."""
+        stream = self.stream(file, *self.wrapping(file))
+        dialect = self.dialect(file, stream)
+        span = next((span for span in self.spans(stream, dialect) if span.fault is None), None)
+        return [] if span is None else list(self.parse(span, dialect, None, False).schema or ())
+
+    def _spans(self, stream: Stream, dialect: Any) -> Iterator[Span]:
+        """Where the stream broke off, that is the one fault, and not the record that it cut."""
+        for span in self.spans(stream, dialect):
+            if span.fault is not None and stream.damage is not None and not stream.peek(1):
+                yield span._replace(fault=stream.damage)
+                return
+            yield span
+        if stream.damage is not None:
+            yield Span(stream.offset, stream.offset, fault=stream.damage)
+
+    def _scanned(self, span: Span, dialect: Any, schema: Any) -> Scanned:
+        if span.fault is not None:
+            return Scanned(Piece(span.start, span.start, 1, 0, span.place, [[0, span.place]], fault=span.fault))
+        places, weight, schema, decode = self.parse(span, dialect, schema, False)
+        rows = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+        marks = np.column_stack([rows, places[rows]]).tolist() if len(rows) <= MAX_MARKS else []
+        piece = Piece(span.start, span.start + len(span.data), len(places), weight, span.place, marks)
+        return Scanned(piece, schema, decode)
+
+    def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
+        wrapping = index.dialect["wrapping"]
+        stream = self.stream(file, *wrapping) if any(wrapping) else None
+        for number in range(first, len(index.pieces)):
+            if (piece := index.pieces[number]).fault is None:
+                yield self.parse(_span(file, piece, stream), index.dialect, schema, True).decode()
+
+
+def _span(file: File, piece: Piece, stream: Stream | None) -> Span:
+    if stream is None:
+        return Span(piece.start, piece.place, streams.read_range(file, piece.start, piece.stop))
+    stream.skip(piece.start - stream.offset)
+    return Span(piece.start, piece.place, stream.peek(piece.stop - piece.start))

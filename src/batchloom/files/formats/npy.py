@@ -1,0 +1,168 @@
+"""NumPy's NPY and NPZ files. Arrays of objects are refused, since loading them would run a pickle."""
+
+import io
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from tokenize import TokenError
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from batchloom.columns.column import Column, Dense
+from batchloom.columns.forms import Array
+from batchloom.files import streams
+from batchloom.files.compact import record
+from batchloom.files.format import Decoded, Format, Index, Piece, Scanned, changed_type, check_same_names
+from batchloom.files.formats.arrow.tables import damaged, unreadable
+from batchloom.files.limits import MAX_RECORD, FileError, too_large
+from batchloom.files.paths import File
+
+BARE = "the array"
+MAX_HEADER = 1 << 16
+DAMAGE = zipfile.BadZipFile, NotImplementedError, RuntimeError, SyntaxError, TokenError, TypeError, ValueError
+
+
+class Stored(NamedTuple):
+    """An array's header, and where its values begin in its file or zip member."""
+
+    member: str | None
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fortran: bool
+    offset: int
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape[1:])
+
+    def __str__(self) -> str:
+        return f"{self.dtype} with rows of shape {self.shape[1:]}"
+
+
+def _header(opened: IO[bytes], size: int, member: str | None) -> Stored:
+    head = io.BytesIO(opened.read(MAX_HEADER))
+    version = npy.read_magic(head)
+    if version == (3, 0):  # the same as 2.0, but for the encoding of the names of fields
+        text = head.read(int.from_bytes(head.read(4), "little")).decode().encode("ascii", "backslashreplace")
+        shape, fortran, dtype = npy.read_array_header_2_0(io.BytesIO(len(text).to_bytes(4, "little") + text))
+    else:
+        shape, fortran, dtype = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(head)
+    if dtype.hasobject:
+        raise FileError("holds Python objects, which only a pickle can load. Save numbers or text, or use Parquet.")
+    if not shape:
+        raise FileError("is a single value, which has no rows.")
+    stored = Stored(member, dtype, shape, fortran and len(shape) > 1, head.tell())
+    if min(shape) < 0 or stored.offset + stored.row_bytes * shape[0] > size:
+        raise ValueError(f"the shape {shape} needs more bytes than there are")
+    if stored.row_bytes > MAX_RECORD:
+        raise FileError(too_large("has rows of which each", MAX_RECORD))
+    return stored
+
+
+def _column(array: Array) -> Column:
+    if array.dtype.names:
+        return record({name: _column(array[name]) for name in array.dtype.names}, len(array))
+    return Dense(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("=")))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Npy(Format):
+    """The schema is a dict of `Stored` arrays."""
+
+    name = "npy"
+
+    def index(self, file: File, seen: Callable[[Scanned], None]) -> Index:
+        try:
+            arrays = self._arrays(file)
+        except Exception as error:
+            if isinstance(error, FileError | KeyError) or not (isinstance(error, DAMAGE) or streams.is_damage(error)):
+                raise
+            return unreadable(f"the file is cut short or damaged, or is not NPY or NPZ: {error}")
+        (first, one), *others = arrays.items()
+        for name, other in others:
+            if other.shape[0] != one.shape[0]:
+                raise FileError(
+                    f"{file.name}: {name!r} has {other.shape[0]} rows, but {first!r} has {one.shape[0]}. "
+                    "Name arrays of one length with columns=."
+                )
+        rows, size = one.shape[0], max(1, sum(each.row_bytes for each in arrays.values()))
+        whole = any(each.fortran for each in arrays.values())
+        step = max(1, rows if whole else 2 * self.piece_bytes // size)
+        chained = one.member is not None
+        bounds = pairwise([*range(0, rows, step), rows])
+        return Index([Piece(a, b, b - a, (b - a) * size, chained=chained and a > 0) for a, b in bounds], arrays)
+
+    def _arrays(self, file: File) -> dict[str, Stored]:
+        arrays, name = {}, BARE
+        with streams.buffered(file) as opened:
+            zipped = opened.read(2) == b"PK"
+            opened.seek(0)
+            if not zipped and self.columns is not None:
+                raise FileError(f"{file.name} holds one array, so columns= has nothing to choose from")
+            try:
+                if not zipped:
+                    return {BARE: _header(opened, file.size, None)}
+                archive = zipfile.ZipFile(opened)
+                members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+                for key in self.chosen(file, members):
+                    info, name = members[key], f"the array {key!r}"
+                    with archive.open(info) as member:
+                        arrays[key] = _header(member, info.file_size, info.filename)
+            except FileError as error:
+                fix = " Leave it out with columns=." if zipped else ""
+                raise FileError(f"{file.name}: {name} {error}{fix}") from None
+        if not arrays:
+            raise FileError(f"{file.name} holds no arrays")
+        return arrays
+
+    def can_map(self, file: File, index: Index) -> bool:
+        return file.local and BARE in (index.schema or ()) and index.schema[BARE].dtype.isnative
+
+    def mapped(self, file: File, index: Index) -> Column:
+        stored: Stored = index.schema[BARE]
+        order: Any = "F" if stored.fortran else "C"
+        return _column(np.asarray(np.memmap(file.path, stored.dtype, "r", stored.offset, stored.shape, order)))
+
+    def unify(self, schemas: Sequence[tuple[File, Any]]) -> Any:
+        check_same_names(schemas)
+        (file, first), *others = schemas
+        for other, arrays in others:
+            for name, one in first.items():
+                two = arrays[name]
+                texts = one.dtype.kind == two.dtype.kind in "SU"
+                if one.shape[1:] != two.shape[1:] or not (texts or np.can_cast(one.dtype, two.dtype, "equiv")):
+                    raise changed_type(name, (file, one), (other, two))
+        return first
+
+    def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
+        number = first
+        try:
+            with ExitStack() as stack:
+                readers = {name: _reader(stack, file, index.schema[name], index.pieces[first].start) for name in schema}
+                for number in range(first, len(index.pieces)):
+                    rows = index.pieces[number].rows
+                    fields = {name: _column(_rows(readers[name], index.schema[name], rows)) for name in schema}
+                    yield Decoded(fields[BARE] if BARE in fields else record(fields, rows), {})
+        except Exception as error:
+            if not (isinstance(error, DAMAGE) or streams.is_damage(error)):
+                raise
+            yield from (damaged(piece, f"the archive is damaged: {error}") for piece in index.pieces[number:])
+
+
+def _reader(stack: ExitStack, file: File, stored: Stored, row: int) -> IO[bytes]:
+    opened = stack.enter_context(streams.buffered(file))
+    if stored.member is not None:
+        opened = stack.enter_context(zipfile.ZipFile(opened).open(stored.member))  # noqa: SIM115
+    opened.seek(stored.offset + row * stored.row_bytes)
+    return opened
+
+
+def _rows(opened: IO[bytes], stored: Stored, count: int) -> Array:
+    data = opened.read(count * stored.row_bytes)
+    array = np.ndarray((count, *stored.shape[1:]), stored.dtype, data, order="F" if stored.fortran else "C")
+    return np.ascontiguousarray(array)

@@ -1,0 +1,80 @@
+"""batch and padded_batch."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from batchloom.blocks.block import Block, Stage
+from batchloom.blocks.grouped import Grouped
+from batchloom.blocks.stages.collate import Collate
+from batchloom.columns.forms import Array
+from batchloom.columns.kernels import offsets_of, run_indices
+from batchloom.order.arguments import choice, whole
+from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
+from batchloom.plan.node import Length, Node, Unary, Walk, node
+from batchloom.plan.positions import Positions
+
+LAST_BATCH = ("keep", "discard", "pad")
+
+
+@node
+class Batch(Unary):
+    """Runs of `size` rows. As a stream its cursor is its parent's, so it counts rows and not batches."""
+
+    kind = "batch"
+    size: int
+    stage: Collate
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def span(self) -> int:
+        return self.size * self.parent.span
+
+    def length(self) -> Length:
+        length = self.parent.length()
+        if not isinstance(length, int):
+            return length
+        return length // self.size if self.stage.last_batch == "discard" else -(-length // self.size)
+
+    def read(self, positions: Positions) -> Block:
+        starts, length = positions.numbers * self.size, self.parent.length()
+        sizes = np.minimum(length - starts, self.size) if isinstance(length, int) else np.full(len(starts), self.size)
+        rows = self.parent.read(positions.runs(sizes, run_indices(starts, sizes)))
+        return self._grouped(rows, offsets_of(sizes))
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        size = self.size
+        inner = walk._replace(size=walk.size * size, by_column=self.stage.fn is None)
+        tape = Tape(partial(self.parent.chunks, inner), cursor)
+        while held := tape.fill(size):
+            if held < size and self.stage.last_batch == "discard":
+                return
+            count = held // size * size or held
+            chunk = tape.take(count)
+            bounds = np.arange(0, count + size, size)
+            bounds[-1] = count
+            yield Chunk(self._grouped(chunk.block, bounds), _by_batch(chunk.places(), size, count))
+
+    def _grouped(self, rows: Block, bounds: Array) -> Block:
+        slots = np.full(len(bounds) - 1, self.size) if self.stage.last_batch == "pad" else None
+        return Grouped(self.stage, rows, bounds, slots)
+
+    def options(self) -> Sequence[Any]:
+        return self.size, self.stage.last_batch
+
+    def stages(self) -> Sequence[Stage]:
+        return (self.stage,)
+
+
+def batched(parent: Node, name: str, size: int, last_batch: str, pad: Any, collate_fn: Any) -> Batch:
+    size = whole("the batch size", size, 1)
+    return Batch(parent, size, Collate(name, choice("last_batch", last_batch, LAST_BATCH), size, pad, collate_fn))
+
+
+def _by_batch(places: Locator, size: int, count: int) -> Locator:
+    return lambda batch: places(min(batch * size, count))

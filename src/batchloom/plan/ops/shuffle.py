@@ -1,0 +1,214 @@
+"""shuffle: a permutation of indexed data, of pages and then their rows, or a sliding buffer over a stream."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchloom.blocks.block import Block
+from batchloom.blocks.combined import locate
+from batchloom.columns.forms import Array
+from batchloom.columns.kernels import offsets_of
+from batchloom.order.hashing import Key, fold
+from batchloom.order.permutation import permutation, permute
+from batchloom.plan.chunks import Tape
+from batchloom.plan.graph import nodes
+from batchloom.plan.node import Length, Node, Seeded, Unary, count_of, is_endless, node
+from batchloom.plan.ops.filter import random_access
+from batchloom.plan.ops.map import Map
+from batchloom.plan.ops.select import Select
+from batchloom.plan.paging import Paged, Pages, is_scan, pages_of
+from batchloom.plan.positions import Positions
+from batchloom.plan.windowed import Pool, Step, Windowed, fixed_window
+
+
+class Reshuffling(Seeded):
+    kind = "shuffle"
+    reshuffle: bool
+
+    @property
+    def redraws(self) -> bool:
+        return self.reshuffle
+
+    def epoch_key(self, epoch: Key) -> Key:
+        return fold(self.key, epoch if self.reshuffle else 0)
+
+
+@node
+class Shuffle(Unary, Reshuffling):
+    kind = "shuffle"
+    seed: int | None
+    reshuffle: bool = True
+
+    def read(self, positions: Positions) -> Block:
+        key = self.epoch_key(positions.epoch)
+        return self.parent.read(positions.at(permute(positions.numbers, count_of(self.parent), key)))
+
+    def options(self) -> Sequence[Any]:
+        return (self.reshuffle,)
+
+
+class _Round(NamedTuple):
+    """An epoch's pages in order, where each begins, and which of them begin windows."""
+
+    pages: Array
+    starts: Array
+    windows: Array
+
+
+@node
+class PageShuffle(Shuffle, Paged):
+    """Shuffles pages, then the rows of each window of them. Rows that are cheap to read get a full shuffle.
+
+    Which it is may be known only once a filter has run, so that is not decided when the plan is made.
+    """
+
+    @cached_property
+    def below(self) -> Pages | None:
+        return pages_of(self.parent) if count_of(self.parent) else None
+
+    @property
+    def pages(self) -> Pages | None:
+        """Its windows, if they are the same in every epoch."""
+        if self.below is None or self.reshuffle or self.seed is None:
+            return None
+        _, starts, windows = self._round(int(self.epoch_key(0)))
+        count = len(windows) - 1
+        return Pages(starts[windows], np.ones(count), np.zeros(count, bool), 1, lambda wanted: None)
+
+    @cached_property
+    def _round(self) -> Callable[[int], _Round]:
+        pages = self.below
+        assert pages is not None
+
+        @lru_cache(2)
+        def of(key: int) -> _Round:
+            order, windows = pages.windows(key)
+            return _Round(order, offsets_of(np.diff(pages.edges)[order]), windows)
+
+        return of
+
+    def read(self, positions: Positions) -> Block:
+        if self.below is None:
+            return super().read(positions)
+        epoch, numbers = positions.epoch, positions.numbers
+        scanning = isinstance(epoch, int) and (is_scan(numbers) or (len(numbers) == 1 and self.below.chained.any()))
+        if scanning:
+            self._warm(int(epoch), int(numbers[0]), ahead=False)
+        block = self.parent.read(positions.at(positions.by_epoch(self._moved)))
+        if scanning:
+            self._warm(int(epoch), int(numbers[-1]), ahead=True)
+        return block
+
+    def _moved(self, epoch: int, numbers: Array) -> Array:
+        assert self.below is not None
+        key = int(self.epoch_key(epoch))
+        pages, starts, windows = self._round(key)
+        moved, edges = np.empty_like(numbers), starts[windows]
+        for window, where, inner in locate(numbers, edges):
+            size = int(edges[window + 1] - edges[window])
+            moved[where] = edges[window] + permute(inner, size, fold(fold(key, 0), window))
+        slots = starts.searchsorted(moved, "right") - 1
+        return moved - starts[slots] + self.below.edges[pages[slots]]
+
+    def _warm(self, epoch: int, number: int, ahead: bool) -> None:
+        """Ask for a whole window, so that chains are read in order; and from its middle on, for the next as well."""
+        assert self.below is not None
+        pages, starts, windows = self._round(int(self.epoch_key(epoch)))
+        edges = starts[windows]
+        window = int(edges.searchsorted(number, "right")) - 1
+        ahead &= window + 2 < len(edges) and bool(2 * number >= edges[window] + edges[window + 1])
+        wanted = pages[windows[window] : windows[window + 1 + ahead]]
+        if self.below.weights[wanted].sum() <= 2.15:  # large pages may leave no room for so much
+            self.below.warm(wanted.tolist())
+
+    def options(self) -> Sequence[Any]:
+        return self.reshuffle, *(f"pages {pages.checksum():08x}" for pages in _source_pages(self.parent))
+
+
+def _source_pages(plan: Node) -> list[Pages]:
+    sources = (each for each in nodes(plan) if isinstance(each, Paged) and not each.parents)
+    return [each.pages for each in sources if each.pages is not None]
+
+
+def _permuted(plan: Node, seed: int | None, reshuffle: bool) -> Node:
+    if not _source_pages(plan):
+        return Shuffle(plan, seed, reshuffle)
+    return PageShuffle(_in_order(plan), seed, reshuffle)
+
+
+def _in_order(plan: Node) -> Node:
+    """The same rows, less a last reordering that would hide their pages."""
+    if isinstance(plan, Select):
+        return replace(plan, indices=np.sort(plan.indices))
+    if isinstance(plan, PageShuffle):
+        return plan.parent
+    return replace(plan, parent=_in_order(plan.parent)) if isinstance(plan, Map) else plan
+
+
+@node
+class BufferShuffle(Windowed, Reshuffling):
+    """Each new row takes the place of a random one in a buffer, as in tf.data. The buffer is the carry."""
+
+    kind = "shuffle"
+    recalls = True
+    seed: int | None
+    reshuffle: bool
+    size: int
+
+    def length(self) -> Length:
+        return self.parent.length()
+
+    def input_size(self, wanted: int) -> int:
+        return max(self.size // 2, 128)
+
+    def window(self, tape: Tape) -> tuple[int, bool]:
+        return fixed_window(tape, self.input_size(0))
+
+    def _slots(self, numbers: Array, epoch: int) -> Array:
+        return (fold(self.epoch_key(epoch), numbers) % np.uint64(self.size)).view(np.int64)
+
+    def step(self, pool: Pool) -> Step:
+        count = len(pool.rows)
+        buffer, arriving = np.arange(min(count, self.size)), np.arange(self.size, max(count, self.size))
+        slots = self._slots(arriving + (pool.start - pool.carried), pool.epoch)
+        # A row pushes out the one that came to its slot before it: an earlier arrival, or else the buffer's.
+        order = np.argsort(slots, kind="stable")
+        leaving = slots.copy()
+        follows = np.flatnonzero(slots[order[1:]] == slots[order[:-1]])
+        leaving[order[follows + 1]] = arriving[order[follows]]
+        np.maximum.at(buffer, slots, arriving)
+        if not pool.last:
+            return Step(pool.rows.take(leaving), buffer)
+        rest = buffer[permutation(len(buffer), int(fold(self.epoch_key(pool.epoch), 0)))]
+        return Step(pool.rows.take(np.concatenate([leaving, rest])))
+
+    def recall(self, oldest: int, start: int, epoch: int) -> Array:
+        buffer, arrived = np.arange(min(start, self.size)), np.arange(max(oldest, self.size), start)
+        np.maximum.at(buffer, self._slots(arrived, epoch), arrived)
+        return buffer
+
+    def options(self) -> Sequence[Any]:
+        return self.reshuffle, self.size
+
+
+def shuffled(plan: Node, buffer_size: int | None, seed: int | None, reshuffle: bool) -> Node:
+    """The fullest shuffle that `plan` allows."""
+
+    if (result := _full(seed, reshuffle, plan)) is not None:
+        return result
+    if buffer_size is None:
+        raise ValueError(
+            "this dataset is a stream, which can only be shuffled through a buffer. "
+            "Pass shuffle(buffer_size), or cache() it first for a full shuffle."
+        )
+    return BufferShuffle(plan, seed, reshuffle, buffer_size)
+
+
+def _full(seed: int | None, reshuffle: bool, each: Node) -> Node | None:
+    if (pushed := each.shuffled(partial(_full, seed, reshuffle))) is not None:
+        return pushed
+    indexed = None if is_endless(each.length()) else random_access(each)
+    return None if indexed is None else _permuted(indexed, seed, reshuffle)

@@ -1,0 +1,176 @@
+"""window: runs of consecutive rows, as arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from batchloom.blocks.block import Block, Ready
+from batchloom.blocks.grouped import Grouped, GroupStage
+from batchloom.blocks.origins import Origins
+from batchloom.blocks.scope import Scope
+from batchloom.columns import collation
+from batchloom.columns.column import Column, Dense, Objects, Promoted, Struct, slices
+from batchloom.columns.forms import NUMPY, PYTHON, Array
+from batchloom.plan.chunks import Tape
+from batchloom.plan.graph import unsettled
+from batchloom.plan.node import SCAN_ROWS, Job, Length, Node, Unary, node
+from batchloom.plan.positions import Positions
+from batchloom.plan.side_reads import Labeller, failures_in, label_codes
+from batchloom.plan.windowed import Pool, Step, Windowed
+
+
+def _each_dense(column: Column, count: int, change: Any) -> Column | None:
+    """`column` with `change` applied to each array, if all its fields are dense."""
+    column = column.stacked if isinstance(column, Promoted) else column
+    if isinstance(column, Dense):
+        array, owned = change(column)
+        return Dense(array, NUMPY if column.form == PYTHON else column.form, owned=owned)
+    if not isinstance(column, Struct):
+        return None
+    fields = [changed for field in column.fields if (changed := _each_dense(field, count, change)) is not None]
+    return Struct(column.layout, fields, count) if len(fields) == len(column.fields) else None
+
+
+class Stack(GroupStage):
+    """Stacks groups of one size. A group with a hole in it is a hole."""
+
+    def compute(self, block: Grouped, scope: Scope) -> Column:
+        column, count, origins = block.child.compute(scope), len(block), block.child.origins
+        shape = (count, len(column) // count)
+        dense = _each_dense(column, count, lambda part: (part.gather().reshape(*shape, *part.array.shape[1:]), True))
+        if dense is not None:
+            return dense
+        windows = []
+        for rows in slices(block.bounds.tolist()):
+            part = column.take(rows)
+            failures = sorted(part.failures().values(), key=lambda failure: failure.skipped)
+            windows.append(failures[0] if failures else collation.batch(part, origins.take(rows).name))
+        return Objects(windows)
+
+
+STACK = Stack("window")
+
+
+def _runs(starts: Array, size: int) -> tuple[Array, Array]:
+    """The rows of all the windows, and their bounds."""
+    return (starts[:, None] + np.arange(size)).reshape(-1), np.arange(len(starts) + 1) * size
+
+
+def _starts(changes: Array, size: int, shift: int, before: int = 0) -> tuple[Array, Array]:
+    """The rows that start a window, and how far each row is into its group.
+
+    A group starts at each row where `changes`. The first began `before` rows earlier.
+    """
+    rows = np.arange(len(changes))
+    depth = rows - np.maximum.accumulate(np.where(changes, rows, -before))
+    fits = depth[size - 1 :] >= size - 1
+    return np.flatnonzero(fits & (depth[: len(fits)] % shift == 0)), depth
+
+
+def _changes(labels: Array) -> Array:
+    return np.concatenate([[False], labels[1:] != labels[:-1]])[: len(labels)]
+
+
+@node
+class Window(Unary):
+    kind = "window"
+    size: int
+    shift: int
+    starts: Array | None = None
+    """Where the windows start, if groups make that irregular."""
+
+    @property
+    def span(self) -> int:
+        return self.size * self.parent.span if self._strided() is None else 1
+
+    def length(self) -> Length:
+        length = self.parent.length()
+        if self.starts is not None:
+            return len(self.starts)
+        return len(range(0, length - self.size + 1, self.shift)) if isinstance(length, int) else length
+
+    def _strided(self) -> Column | None:
+        column, size = self.parent.column(), self.size
+        if column is None or len(column) < size:
+            return None
+        count = len(column) - size + 1
+        return _each_dense(
+            column, count, lambda part: (np.moveaxis(sliding_window_view(part.view(), size, 0), -1, 1), False)
+        )
+
+    def read(self, positions: Positions) -> Block:
+        starts = positions.numbers * self.shift if self.starts is None else self.starts.take(positions.numbers)
+        if (strided := self._strided()) is not None:
+            return Ready(strided.take(starts), Origins(starts))
+        rows, bounds = _runs(starts, self.size)
+        return Grouped(STACK, self.parent.read(positions.runs(np.full(len(starts), self.size), rows)), bounds)
+
+    def options(self) -> Sequence[Any]:
+        return self.size, self.shift, None if self.starts is None else len(self.starts)
+
+    def content(self) -> Any:
+        return self.starts
+
+    def stages(self) -> Sequence[GroupStage]:
+        return (STACK,)
+
+
+@node
+class StreamWindow(Windowed):
+    """The carry is the rows that a later window can reach back to; the memo, how far the first is into its group."""
+
+    kind = "window"
+    recalls = True
+    size: int
+    shift: int
+    labeller: Labeller | None
+
+    @property
+    def span(self) -> int:
+        return self.size * self.parent.span
+
+    def job(self) -> Job | None:
+        return self.labeller
+
+    def stages(self) -> Sequence[Any]:
+        return (STACK, *super().stages())
+
+    def input_size(self, wanted: int) -> int:
+        return wanted * self.shift
+
+    def window(self, tape: Tape) -> tuple[int, bool]:
+        held, last = super().window(tape)
+        return min(held, max(self.shift, 4 * SCAN_ROWS * self.shift // self.size)), last
+
+    def step(self, pool: Pool) -> Step:
+        count = len(pool.rows)
+        changes = np.zeros(count, bool) if self.labeller is None else _changes(pool.notes["label"])
+        for failure in failures_in(pool).values():
+            if not failure.skipped:
+                raise failure.to_raise()
+        starts, depth = _starts(changes, self.size, self.shift, pool.memo or 0)
+        rows, bounds = _runs(starts[starts + self.size > pool.carried], self.size)
+        first = max(0, count - max(1, self.size - 1))
+        outputs = Grouped(STACK, pool.rows.take(rows), bounds) if len(rows) else None
+        return Step(outputs, np.arange(first, count), int(depth[first]))
+
+    def recall(self, oldest: int, start: int, epoch: int) -> Array:
+        return np.arange(oldest, start)
+
+    def options(self) -> Sequence[Any]:
+        return self.size, self.shift, self.labeller is not None
+
+
+def windows(parent: Node, size: int, shift: int, group: Any) -> Node:
+    if parent.indexed and group is None:
+        return Window(parent, size, shift)
+    if not parent.indexed or not isinstance(parent.length(), int) or unsettled(parent, orders_only=False):
+        return StreamWindow(parent, size, shift, None if group is None else Labeller("window", group))
+    codes = label_codes(parent, group, "group")
+    changes = _changes(codes)
+    starts, _ = _starts(changes, size, shift)
+    if not len(starts) and len(codes) and np.bincount(codes + 1).max() >= size:
+        raise ValueError(f"no {size} consecutive samples share their {group!r}. Sort the data by that field first.")
+    return Window(parent, size, shift, starts)
