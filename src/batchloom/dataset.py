@@ -37,7 +37,7 @@ from batchloom.plan.ops.sample import sampled
 from batchloom.plan.ops.select import selected
 from batchloom.plan.ops.shuffle import shuffled
 from batchloom.plan.ops.slice import Shard, Slice
-from batchloom.plan.ops.sliding import windows
+from batchloom.plan.ops.sliding import sliding
 from batchloom.plan.ops.split import checked_fractions, split_indexed, split_stream
 from batchloom.runtime import lookup
 from batchloom.runtime.passes import prepare
@@ -203,7 +203,7 @@ class Dataset:
         """Runs of `size` elements as arrays, `shift` apart. None is short, and none crosses a change of `group`."""
         plan = plan_of(self)
         plan = prepare(plan) if group is not None and plan.indexed else plan
-        return dataset_of(windows(plan, whole("size", size, 1), whole("shift", shift, 1), group))
+        return dataset_of(sliding(plan, whole("size", size, 1), whole("shift", shift, 1), group))
 
     def map_images(
         self, *ops: Any, field: Hashable = None, boxes: Any = None, masks: Any = None, seed: int | None = None

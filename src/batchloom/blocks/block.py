@@ -72,7 +72,7 @@ class Block(ABC):
         return self.compute(scope).samples()
 
     @property
-    def piecemeal(self) -> bool:
+    def lazy_rows(self) -> bool:
         """Whether `rows` holds only a few at a time, so that the block need not be cut to bound memory."""
         return False
 
@@ -84,8 +84,8 @@ class Block(ABC):
         """These batches, with `arrange` applied to their `Grouped` block; None if they have none."""
         return None
 
-    def kin(self) -> Hashable:
-        """Blocks that may be able to `merge` have equal kin."""
+    def merge_key(self) -> Hashable:
+        """Blocks that may be able to `merge` have equal keys."""
         return id(self)
 
     def merge(self, blocks: Sequence[Self]) -> Block | None:
@@ -98,7 +98,7 @@ class Ready(Block):
 
     __slots__ = ("column", "origins")
     effort = Effort.GATHER
-    piecemeal = True
+    lazy_rows = True
     origins: Origins
 
     def __init__(self, column: Column, origins: Origins) -> None:
@@ -118,7 +118,7 @@ class Ready(Block):
             return None
         return Ready(self.column.fields[self.column.layout.position(name)], self.origins)
 
-    def kin(self) -> Hashable:
+    def merge_key(self) -> Hashable:
         return Ready
 
     def merge(self, blocks: Sequence[Ready]) -> Block | None:
@@ -181,8 +181,8 @@ class Mapped(Block):
         keys = None if self.keys is None else fold(int(self.keys[-1]), np.arange(len(child))[::-1])
         return Mapped(self.stage, child, keys)
 
-    def kin(self) -> Hashable:
-        return self.stage, self.child.kin()
+    def merge_key(self) -> Hashable:
+        return self.stage, self.child.merge_key()
 
     def merge(self, blocks: Sequence[Mapped]) -> Block | None:
         child = self.child.merge([block.child for block in blocks])

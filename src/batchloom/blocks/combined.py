@@ -53,7 +53,7 @@ class Joined(Block):
         parts = [field for part in self.parts if (field := part.field(name)) is not None]
         return Joined(parts, self.order) if len(parts) == len(self.parts) else None
 
-    def kin(self) -> Hashable:
+    def merge_key(self) -> Hashable:
         return Joined
 
     def merge(self, blocks: Sequence[Block]) -> Block:
@@ -61,7 +61,7 @@ class Joined(Block):
 
 
 def locate(index: Array, edges: Array) -> Iterator[tuple[int, Array, Array]]:
-    """For each span between `edges` that holds any of `index`: its number, which of them, and where in it."""
+    """For each stretch between `edges` that holds any of `index`: its number, which of them, and where in it."""
     if len(edges) <= 5:
         for part, (start, stop) in enumerate(pairwise(edges.tolist())):
             if len(where := np.flatnonzero((index >= start) & (index < stop))):
@@ -91,7 +91,7 @@ def join(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     first = blocks[0]
-    if not isinstance(first, Joined) and all(block.kin() == first.kin() for block in blocks):
+    if not isinstance(first, Joined) and all(block.merge_key() == first.merge_key() for block in blocks):
         if (whole := first.merge(blocks)) is not None:
             return whole
     families: dict[Hashable, list[tuple[Block, Array]]] = {}
@@ -102,7 +102,7 @@ def join(blocks: Sequence[Block]) -> Block:
             places[block.order] = places.copy()
         offset = 0
         for part in block.parts if isinstance(block, Joined) else [block]:
-            families.setdefault(part.kin(), []).append((part, places[offset : offset + len(part)]))
+            families.setdefault(part.merge_key(), []).append((part, places[offset : offset + len(part)]))
             offset += len(part)
         start += len(block)
     pieces: list[tuple[Block, Array]] = []
@@ -149,7 +149,7 @@ class Zipped(Block):
     def field(self, name: Hashable) -> Block:
         return self.parts[self.layout.position(name)]
 
-    def kin(self) -> Hashable:
+    def merge_key(self) -> Hashable:
         return self.layout, self.lead
 
     def merge(self, blocks: Sequence[Zipped]) -> Block:

@@ -19,7 +19,7 @@ from batchloom.columns.kernels import offsets_of, run_indices
 class GroupStage(Stage):
     """A stage that makes one row from each group. It overrides `compute`, `rows` or both."""
 
-    piecemeal = False
+    lazy_rows = False
     """Whether it makes each row only when that is asked for."""
 
     def compute(self, block: Grouped, scope: Scope) -> Column:
@@ -53,8 +53,8 @@ class Grouped(Block):
         return self.bounds[1:] - self.bounds[:-1]
 
     @property
-    def piecemeal(self) -> bool:
-        return self.stage.piecemeal and type(self.child) is Ready
+    def lazy_rows(self) -> bool:
+        return self.stage.lazy_rows and type(self.child) is Ready
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -77,7 +77,7 @@ class Grouped(Block):
     def regroup(self, arrange: Callable[[Grouped], Block]) -> Block:
         return arrange(self)
 
-    def kin(self) -> Hashable:
+    def merge_key(self) -> Hashable:
         return self.stage, self.filler
 
     def merge(self, blocks: Sequence[Grouped]) -> Block:

@@ -25,7 +25,7 @@ def read_trail(trail: MutableSequence[int]) -> str:
 
 
 class Scope:
-    __slots__ = ("charged", "held", "seconds", "skip", "threads", "trail")
+    __slots__ = ("charged", "peak_bytes", "seconds", "skip", "threads", "trail")
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Scope:
         """Told of each skipped sample, and of how many its stage allows."""
         self.trail = [0, 0] if trail is None else trail
         """The tag of the running stage and its sample: where to look if the worker dies or stalls."""
-        self.held = 0
+        self.peak_bytes = 0
         """Bytes of input that a stage held at once. They bound the size of later tasks."""
         self.seconds = defaultdict(float) if seconds is None else seconds
         self.charged = 0.0

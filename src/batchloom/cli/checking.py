@@ -26,7 +26,7 @@ class Verify(RowStage):
 
     def compute(self, block: Mapped, scope: Scope) -> Column:
         column = block.child.compute(scope)
-        scope.held = max(scope.held, len(column) * column.row_bytes())
+        scope.peak_bytes = max(scope.peak_bytes, len(column) * column.row_bytes())
         if column.failures() or _may_hold_bytes(column):
             return Objects(
                 list(PerSample(self.name, _decode_images).call(_decode_images, column.samples(), block, scope))

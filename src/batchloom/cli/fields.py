@@ -14,7 +14,7 @@ LABEL_BYTES = 100
 BINS = 20
 
 
-class Field:
+class FieldSummary:
     def __init__(self, path: Path) -> None:
         self.path, self.present = path, 0
         self.dtypes: set[str] = set()

@@ -8,7 +8,7 @@ import numpy as np
 import batchloom as bl
 from batchloom.blocks.progress import progress
 from batchloom.cli.checking import encoded_images, fault, known_length
-from batchloom.cli.fields import Field, leaves
+from batchloom.cli.fields import FieldSummary, leaves
 from batchloom.cli.opening import Data
 from batchloom.cli.waste import batchings
 from batchloom.columns.forms import Array
@@ -26,13 +26,13 @@ def inspected(data: Data, limit: int | None) -> tuple[dict[str, Any], list[tuple
     at_random = total is not None and (data.images or total > most)
     dataset = data.dataset.shuffle(1, seed=0) if at_random else data.dataset
     loader = bl.DataLoader(dataset.skip_errors(None), shard=False)
-    fields: dict[Path, Field] = {}
+    fields: dict[Path, FieldSummary] = {}
     pictures: list[tuple[Array, str]] = []
     count, samples = 0, iter(loader)
     with progress("Reading", min(most, total or most)) as advance:
         for sample in islice(samples, most):
             for path, value in leaves(sample):
-                (fields.get(path) or fields.setdefault(path, Field(path))).add(value)
+                (fields.get(path) or fields.setdefault(path, FieldSummary(path))).add(value)
             if count < PICTURES:
                 pictures += _pictures(sample, data.images)
             count += 1

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 import batchloom as bl
-from batchloom.cli.fields import Field
+from batchloom.cli.fields import FieldSummary
 from batchloom.columns.kernels import offsets_of
 
 BATCH, MAX_TOKENS, ROW = 32, 4096, 1024
 TRIAL_TOKENS = 1 << 24
 
 
-def batchings(field: Field, source: str) -> list[dict[str, Any]]:
+def batchings(field: FieldSummary, source: str) -> list[dict[str, Any]]:
     """Each with its share of padding and its line of code, the least wasteful first."""
     offsets = offsets_of(np.array(field.lengths))
     offsets = offsets[: max(2, offsets.searchsorted(TRIAL_TOKENS, "right"))]

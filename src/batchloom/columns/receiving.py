@@ -13,7 +13,7 @@ from batchloom.columns.snapshot import snapshot
 from batchloom.columns.stacking import PYTHON_DTYPES
 
 
-class Records:
+class DictReceiver:
     """Dicts like `example`. Their lists of numbers are appended to one list a field, in place of a copy of each."""
 
     def __init__(self, example: dict[Any, Any]) -> None:

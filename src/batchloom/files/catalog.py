@@ -18,7 +18,7 @@ from batchloom.files.format import Decoded, Fault, Format, Index, Scanned
 from batchloom.files.limits import FileError
 from batchloom.files.paths import File
 
-MAX_LANES, CHAINS = 16, 0.2
+MAX_OPEN_CHAINS, CHAINS = 16, 0.2
 """How many chains a shuffle keeps open, and the share of the budget that they may hold."""
 Parsed = dict[tuple[int, int], Scanned]
 """What a scan has parsed already, by file and piece."""
@@ -66,7 +66,9 @@ class Catalog:
         self.names = Names(format, files, indexes)
         self.edges = self.names.edges
         self.rows = int(self.edges[-1])
-        self.lanes = max(1, min(MAX_LANES, int(CHAINS * format.budget / max(map(format.chain_bytes, indexes)))))
+        self.open_chains = max(
+            1, min(MAX_OPEN_CHAINS, int(CHAINS * format.budget / max(map(format.chain_bytes, indexes))))
+        )
         self.local = all(file.local for file in files)
         known = [(file, index.schema) for file, index in zip(files, indexes, strict=True) if index.schema is not None]
         if not known and self.pieces and (fault := self.pieces[0].fault) is not None:

@@ -55,7 +55,7 @@ class ReadRecords(RowStage):
                 self.files[home].check_unchanged()
             ranges = zip(homes, self.names.places[wanted].tolist(), self.stops[wanted].tolist(), strict=True)
             span = self.format.joined([read_range(self.files[home], start, stop) for home, start, stop in ranges])
-            scope.held = max(scope.held, len(span.data))
+            scope.peak_bytes = max(scope.peak_bytes, len(span.data))
             good, found = self.format.parse(span, None, self.schema, True).decode()  # type: ignore[assignment]
             faults |= {int(rows[row]): Fault(None, fault.cause) for row, fault in found.items()}
         decoded = Decoded(ordinary(good), dict(sorted(faults.items())))

@@ -6,7 +6,7 @@ from batchloom.files import direct
 from batchloom.files.catalog import indexed
 from batchloom.files.format import Format
 from batchloom.files.paths import File
-from batchloom.files.piece_cache import Store
+from batchloom.files.piece_cache import PieceCache
 from batchloom.files.source import Files, MappedFiles
 from batchloom.plan.node import Node
 
@@ -19,5 +19,5 @@ def opened(format: Format, files: Sequence[File]) -> Node:
     if direct.suits(catalog):
         return direct.Direct(direct.ReadRecords(catalog), catalog.identity())
     if not catalog.fits and len(files) <= MAX_MAPS and all(map(format.can_map, files, catalog.indexes)):
-        return MappedFiles(Store(catalog))
-    return Files(Store(catalog, parsed))
+        return MappedFiles(PieceCache(catalog))
+    return Files(PieceCache(catalog, parsed))

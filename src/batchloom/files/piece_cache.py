@@ -22,8 +22,8 @@ from batchloom.files.concurrency import thread_count
 from batchloom.files.format import Decoded, Fault
 from batchloom.plan.paging import is_scan
 
-WINDOW = 0.25
-"""The share of the budget that a shuffle mixes at once. The next window is decoded meanwhile."""
+POOL = 0.25
+"""The share of the budget that a shuffle mixes at once. The next pool is decoded meanwhile."""
 KEPT = 0.54
 """The share that holds decoded pieces. The rest is for decoding, rows on their way out, and allocators' slack."""
 DECODING = 0.08
@@ -35,14 +35,14 @@ SCATTERED = (
 )
 
 
-class Held(NamedTuple):
+class KeptPiece(NamedTuple):
     good: Column
     faults: dict[int, Fault]
     holes: Array
 
     @staticmethod
-    def of(good: Column, faults: dict[int, Fault]) -> "Held":
-        return Held(good, faults, np.fromiter(faults, np.int64, len(faults)))
+    def of(good: Column, faults: dict[int, Fault]) -> "KeptPiece":
+        return KeptPiece(good, faults, np.fromiter(faults, np.int64, len(faults)))
 
     def take(self, rows: Array) -> Decoded:
         if not self.faults:
@@ -53,23 +53,23 @@ class Held(NamedTuple):
         return Decoded(self.good.take((rows - before)[~bad]), faults)
 
 
-class Store:
+class PieceCache:
     def __init__(self, catalog: Catalog, parsed: dict[int, Callable[[], Decoded]] | None = None) -> None:
         self.catalog, self.parsed = catalog, parsed or {}
-        self.whole: Held | None = None
+        self.whole: KeptPiece | None = None
         self.maps: dict[int, Column] = {}
         self._reset()
 
     def _reset(self) -> None:
         self.process, self.lock, self.weight = os.getpid(), RLock(), 0
-        self.pieces: OrderedDict[int, Future[Held]] = OrderedDict()
+        self.pieces: OrderedDict[int, Future[KeptPiece]] = OrderedDict()
         self.readers: dict[int, tuple[int, Iterator[Decoded]]] = {}
         """For each open chain, the piece that it gives next and its reader."""
         self.turns: dict[int, Event] = {}
         """For each chain, what is set once the last piece that was asked of it has been loaded."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.catalog,)
+        return PieceCache, (self.catalog,)
 
     def take(self, numbers: Array) -> Decoded:
         """These rows, in a column that keeps no evicted piece alive."""
@@ -85,15 +85,15 @@ class Store:
         if sparse and sum(piece.weight for piece in touched) > catalog.format.budget:
             warnings.warn(SCATTERED.format(catalog.files[0].name, catalog.weight), RuntimeWarning, stacklevel=2)
         good, places, faults = [], [], dict[int, Fault]()
-        for (_, where, inner), held in zip(groups, self._each([piece for piece, _, _ in groups]), strict=True):
-            part = held.take(inner)
+        for (_, where, inner), kept in zip(groups, self._each([piece for piece, _, _ in groups]), strict=True):
+            part = kept.take(inner)
             faults |= {int(where[row]): fault for row, fault in part.faults.items()}
             if len(part.good):
                 good.append(detached(part.good))
                 places.append(np.delete(where, list(part.faults)) if part.faults else where)
         if scanning:
             after = groups[-1][0] + 1
-            self.warm(self._within(range(after, len(catalog.pieces))[: thread_count(catalog.local)], WINDOW))
+            self.warm(self._within(range(after, len(catalog.pieces))[: thread_count(catalog.local)], POOL))
         column = end_to_end(good)
         if scattered and good:
             column = column.take(np.argsort(np.concatenate(places)))
@@ -106,14 +106,14 @@ class Store:
             self.maps[home] = self.catalog.format.mapped(file, self.catalog.indexes[home])
         return self.maps[home]
 
-    def all(self) -> Held:
+    def all(self) -> KeptPiece:
         """Every row, of data that fits the budget."""
         if self.whole is None:
             edges, good, faults = self.catalog.edges.tolist(), [], dict[int, Fault]()
-            for start, held in zip(edges, self._each(range(len(edges) - 1)), strict=False):
-                good.append(held.good)
-                faults |= {start + row: fault for row, fault in held.faults.items()}
-            self.whole = Held.of(squared(end_to_end(good)), faults)
+            for start, kept in zip(edges, self._each(range(len(edges) - 1)), strict=False):
+                good.append(kept.good)
+                faults |= {start + row: fault for row, fault in kept.faults.items()}
+            self.whole = KeptPiece.of(squared(end_to_end(good)), faults)
             self._reset()
         return self.whole
 
@@ -122,13 +122,13 @@ class Store:
         weights = np.cumsum([self.catalog.pieces[piece].weight for piece in pieces])
         return pieces[: int(weights.searchsorted(share * self.catalog.format.budget, "right"))]
 
-    def _each(self, pieces: Sequence[int]) -> Iterator[Held]:
+    def _each(self, pieces: Sequence[int]) -> Iterator[KeptPiece]:
         while pieces:
             some = pieces if self.catalog.fits else self._within(pieces, KEPT) or pieces[:1]
             yield from (future.result() for future in self.warm(some, now=len(some) == 1))
             pieces = pieces[len(some) :]
 
-    def warm(self, pieces: Iterable[int], now: bool = False) -> list[Future[Held]]:
+    def warm(self, pieces: Iterable[int], now: bool = False) -> list[Future[KeptPiece]]:
         """Start decoding those of `pieces` that are not held."""
         if self.process != os.getpid():  # a fork has none of the threads that were at work
             self._reset()
@@ -163,7 +163,7 @@ class Store:
                 self.turns[chain] = done
             load = partial(self._in_turn, piece, before, done)
             if now:  # a thread of its own would also have memory of its own, which is slow to touch the first time
-                future: Future[Held] = Future()
+                future: Future[KeptPiece] = Future()
                 future.set_result(load())
             else:
                 future = pool.submit(load)
@@ -171,13 +171,13 @@ class Store:
             self.weight += catalog.pieces[piece].weight
         pool.shutdown(wait=False)
 
-    def _in_turn(self, number: int, before: Event | None, done: Event) -> Held:
+    def _in_turn(self, number: int, before: Event | None, done: Event) -> KeptPiece:
         """The pieces of a chain share a reader, so they are loaded in the order in which they were asked for."""
         try:
             if (fault := self.catalog.pieces[number].fault) is not None:
-                return Held.of(Objects([]), {0: Fault(None, fault)})
+                return KeptPiece.of(Objects([]), {0: Fault(None, fault)})
             if (decode := self.parsed.pop(number, None)) is not None:
-                return Held.of(*decode())
+                return KeptPiece.of(*decode())
             if before is not None:
                 before.wait()
             return self._load(number)
@@ -186,7 +186,7 @@ class Store:
                 before.wait()
             done.set()
 
-    def _load(self, number: int) -> Held:
+    def _load(self, number: int) -> KeptPiece:
         catalog, chain = self.catalog, int(self.catalog.chains[number])
         (home, first), piece = catalog.homes[number], catalog.pieces[number]
         file = catalog.files[home]
@@ -204,10 +204,10 @@ class Store:
             raise file.changed()
         if number + 1 < len(catalog.pieces) and catalog.pieces[number + 1].chained:
             self.readers[chain] = number + 1, reader
-        for stale in list(self.readers)[: -2 * catalog.lanes]:
+        for stale in list(self.readers)[: -2 * catalog.open_chains]:
             self.readers.pop(stale, None)
         if not catalog.fits:
             good = relocated(good)
             if piece.weight > RELEASE_BYTES:
                 pa.default_memory_pool().release_unused()
-        return Held.of(good, faults)
+        return KeptPiece.of(good, faults)

@@ -18,7 +18,7 @@ from batchloom.columns.forms import Array
 from batchloom.files.catalog import Names
 from batchloom.files.compact import ordinary
 from batchloom.files.format import Decoded
-from batchloom.files.piece_cache import WINDOW, Store
+from batchloom.files.piece_cache import POOL, PieceCache
 from batchloom.plan.node import SCAN_ROWS, Length, Node, node
 from batchloom.plan.paging import Paged, Pages
 from batchloom.plan.positions import Positions
@@ -37,45 +37,45 @@ def as_block(decoded: Decoded, numbers: Array, names: Names) -> Block:
     return scattered([(Ready(column, origins.take(rows)), rows) for column, rows in parts if len(rows)])
 
 
-def _gathered(store: Store, numbers: Array) -> Block:
-    return as_block(store.take(numbers), numbers, store.catalog.names)
+def _gathered(cache: PieceCache, numbers: Array) -> Block:
+    return as_block(cache.take(numbers), numbers, cache.catalog.names)
 
 
 class Deferred(Block):
     """More rows than may be gathered at once. They are gathered here and sent, so that workers decode nothing."""
 
-    __slots__ = ("numbers", "step", "store")
+    __slots__ = ("cache", "numbers", "step")
     effort = Effort.GATHER
 
-    def __init__(self, store: Store, numbers: Array, step: int) -> None:
-        self.store, self.numbers, self.step = store, numbers, step
+    def __init__(self, cache: PieceCache, numbers: Array, step: int) -> None:
+        self.cache, self.numbers, self.step = cache, numbers, step
 
     @property
     def origins(self) -> Origins:
-        return Origins(self.numbers, self.store.catalog.names)
+        return Origins(self.numbers, self.cache.catalog.names)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def take(self, rows: Rows) -> Deferred:
-        return Deferred(self.store, pick(self.numbers, rows), self.step)
+        return Deferred(self.cache, pick(self.numbers, rows), self.step)
 
     def compute(self, scope: Scope) -> Column:
-        return _gathered(self.store, self.numbers).compute(scope) if len(self) else Objects([])
+        return _gathered(self.cache, self.numbers).compute(scope) if len(self) else Objects([])
 
     def field(self, name: Hashable) -> Block | None:
         fields = []
         for start in range(0, len(self), self.step):
-            if (field := _gathered(self.store, self.numbers[start : start + self.step]).field(name)) is None:
+            if (field := _gathered(self.cache, self.numbers[start : start + self.step]).field(name)) is None:
                 return None
             fields.append(field)
         return join(fields) if fields else None
 
-    def kin(self) -> Hashable:
-        return self.store
+    def merge_key(self) -> Hashable:
+        return self.cache
 
     def merge(self, blocks: Sequence[Deferred]) -> Block:
-        return Deferred(self.store, np.concatenate([block.numbers for block in blocks]), self.step)
+        return Deferred(self.cache, np.concatenate([block.numbers for block in blocks]), self.step)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ready, (self.compute(Scope()), self.origins)
@@ -84,50 +84,50 @@ class Deferred(Block):
 @node
 class Files(Node, Paged):
     kind = "files"
-    store: Store
+    cache: PieceCache
 
     def length(self) -> Length:
-        return self.store.catalog.rows
+        return self.cache.catalog.rows
 
     @cached_property
     def pages(self) -> Pages | None:
-        catalog = self.store.catalog
+        catalog = self.cache.catalog
         if catalog.fits:
             return None
         budget = catalog.format.budget
-        weights = np.array([piece.weight for piece in catalog.pieces]) / (WINDOW * budget)
+        weights = np.array([piece.weight for piece in catalog.pieces]) / (POOL * budget)
         chained = np.array([piece.chained for piece in catalog.pieces])
-        return Pages(catalog.edges, weights, chained, catalog.lanes, self.store.warm)
+        return Pages(catalog.edges, weights, chained, catalog.open_chains, self.cache.warm)
 
     @property
-    def span(self) -> int:
+    def source_rows(self) -> int:
         """A large row counts as several, so that a scan plans no more than may be gathered at once."""
-        catalog = self.store.catalog
+        catalog = self.cache.catalog
         if self.pages is None:
             return 1
         return math.ceil(SCAN_ROWS * catalog.weight / (GATHERED * catalog.format.budget * catalog.rows))
 
     def read(self, positions: Positions) -> Block:
-        if self.pages is not None and len(positions.numbers) > (step := max(1, SCAN_ROWS // self.span)):
-            return Deferred(self.store, positions.numbers, step)
-        return _gathered(self.store, positions.numbers)
+        if self.pages is not None and len(positions.numbers) > (step := max(1, SCAN_ROWS // self.source_rows)):
+            return Deferred(self.cache, positions.numbers, step)
+        return _gathered(self.cache, positions.numbers)
 
     def column(self) -> Column | None:
         return self._column
 
     @cached_property
     def _column(self) -> Column | None:
-        whole = self.store.all() if self.store.catalog.fits else None
+        whole = self.cache.all() if self.cache.catalog.fits else None
         return None if whole is None or whole.faults else ordinary(whole.good)
 
     def options(self) -> Sequence[Any]:
         return (self.length(),)
 
     def stages(self) -> Sequence[Stage]:
-        return (self.store.catalog.names,)
+        return (self.cache.catalog.names,)
 
     def content(self) -> Any:
-        return self.store.catalog.identity()
+        return self.cache.catalog.identity()
 
 
 @node
@@ -139,11 +139,11 @@ class MappedFiles(Files):
         return None
 
     def read(self, positions: Positions) -> Block:
-        names, numbers = self.store.catalog.names, positions.numbers
+        names, numbers = self.cache.catalog.names, positions.numbers
         parts = locate(numbers, names.file_edges)
         return scattered(
-            [(Ready(self.store.mapped(home).take(rows), Origins(numbers[at], names)), at) for home, at, rows in parts]
+            [(Ready(self.cache.mapped(home).take(rows), Origins(numbers[at], names)), at) for home, at, rows in parts]
         )
 
     def column(self) -> Column | None:
-        return self.store.mapped(0) if len(self.store.catalog.files) == 1 else None
+        return self.cache.mapped(0) if len(self.cache.catalog.files) == 1 else None

@@ -139,26 +139,26 @@ class Stream:
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self.chunks, self.offset = chunks, 0
         self.damage: str | None = None
-        self._held, self._used = b"", 0
+        self._buffered, self._used = b"", 0
 
     def peek(self, size: int) -> bytes:
         """The next `size` bytes, or all that are left."""
-        if (held := len(self._held) - self._used) < size:
-            parts: list[Any] = [memoryview(self._held)[self._used :]]
-            while held < size and (chunk := self._next()) is not None:
+        if (buffered := len(self._buffered) - self._used) < size:
+            parts: list[Any] = [memoryview(self._buffered)[self._used :]]
+            while buffered < size and (chunk := self._next()) is not None:
                 parts.append(chunk)
-                held += len(chunk)
+                buffered += len(chunk)
             if len(parts) > 1:
-                self._held, self._used = b"".join(parts), 0
-        return self._held[self._used : self._used + size]
+                self._buffered, self._used = b"".join(parts), 0
+        return self._buffered[self._used : self._used + size]
 
     def skip(self, size: int) -> None:
         self.offset += size
         self._used += size
-        while self._used > len(self._held) and (chunk := self._next()) is not None:
-            self._held, self._used = chunk, self._used - len(self._held)
-        if (beyond := self._used - len(self._held)) > 0:
-            self.offset, self._used = self.offset - beyond, len(self._held)
+        while self._used > len(self._buffered) and (chunk := self._next()) is not None:
+            self._buffered, self._used = chunk, self._used - len(self._buffered)
+        if (beyond := self._used - len(self._buffered)) > 0:
+            self.offset, self._used = self.offset - beyond, len(self._buffered)
 
     def _next(self) -> bytes | None:
         try:

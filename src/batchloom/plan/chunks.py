@@ -60,21 +60,21 @@ class Tape:
         self._open(row, cursor)
 
     def _open(self, row: int, cursor: Cursor) -> None:
-        self.row, self.held = row, 0
+        self.row, self.buffered = row, 0
         self.cursor: Callable[[], Cursor] = lambda: cursor
         """Gives the cursor that the tape had when this was read."""
         self.source = self.open_at(cursor)
         self.chunks: deque[Chunk] = deque()
 
     def fill(self, count: int) -> int:
-        """Read until `count` rows are held or the stream ends. Returns how many are held."""
-        while self.held < count and (chunk := next(self.source, None)) is not None:
+        """Read until `count` rows are buffered or the stream ends. Returns how many are buffered."""
+        while self.buffered < count and (chunk := next(self.source, None)) is not None:
             self.chunks.append(chunk)
-            self.held += len(chunk.block)
-        return self.held
+            self.buffered += len(chunk.block)
+        return self.buffered
 
     def take(self, count: int) -> Chunk:
-        """The next `count` rows, which are held."""
+        """The next `count` rows, which are buffered."""
         parts, wanted = [], count
         while wanted:
             chunk = self.chunks.popleft()
@@ -85,14 +85,14 @@ class Tape:
             parts.append(chunk)
             wanted -= size
         self.row += count
-        self.held -= count
+        self.buffered -= count
         locator, end = chunk.locator, chunk.offset + size
         self.cursor = lambda: locator(end)
         return join_chunks(parts)
 
     def seek(self, row: int, cursor: Cursor, reopen: bool) -> None:
         """Go forward to `row`, which is at `cursor`: by opening the stream there, or else by reading on."""
-        if reopen and row > self.row + self.held:
+        if reopen and row > self.row + self.buffered:
             self._open(row, cursor)
         while self.row < row:
             if not self.fill(1):

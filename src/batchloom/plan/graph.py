@@ -18,7 +18,7 @@ def nodes(plan: Node, *, running: bool = False) -> list[Node]:
 def _visit(each: Node, running: bool, seen: dict[Node, None]) -> None:
     """Not a closure: one that calls itself is a cycle, which would keep a plan's data until a collection."""
     if each not in seen:
-        for parent in each.feeders if running else each.parents:
+        for parent in each.running_parents if running else each.parents:
             _visit(parent, running, seen)
         seen[each] = None
 

@@ -59,10 +59,10 @@ class Job(Stage):
 class Runner(Protocol):
     """Where a node has its jobs done."""
 
-    looking: bool
+    peeking: bool
     """Whether this is only a look, which must not use up a one-shot source."""
 
-    def for_a_look(self) -> Runner: ...
+    def for_peek(self) -> Runner: ...
 
     def skip(self, failure: Failure, limit: int | None) -> None:
         """Record a skipped sample."""
@@ -73,8 +73,8 @@ class Runner(Protocol):
     def opened(self, plan: Node) -> None:
         """Check a plan that has joined the pass on its way, as the rest were checked at its start."""
 
-    def each(self, job: Job, chunks: Iterator[Chunk], span: int) -> Iterator[tuple[Chunk, Any]]:
-        """`chunks` in pieces, in order, each with the job's result. A row stands for `span` samples."""
+    def each(self, job: Job, chunks: Iterator[Chunk], source_rows: int) -> Iterator[tuple[Chunk, Any]]:
+        """`chunks` in pieces, in order, each with the job's result. A row stands for `source_rows` samples."""
 
 
 class Walk(NamedTuple):
@@ -97,7 +97,7 @@ class Node:
         return ()
 
     @property
-    def feeders(self) -> Sequence[Node]:
+    def running_parents(self) -> Sequence[Node]:
         """The parents that still have to run."""
         return self.parents
 
@@ -122,9 +122,9 @@ class Node:
         return any(parent.batched for parent in self.parents)
 
     @property
-    def span(self) -> int:
+    def source_rows(self) -> int:
         """About how many source rows one element is made of."""
-        return max((parent.span for parent in self.parents), default=1)
+        return max((parent.source_rows for parent in self.parents), default=1)
 
     def read(self, positions: Positions) -> Block:
         """The rows at `positions`, of which there is at least one."""
@@ -132,7 +132,7 @@ class Node:
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
         length, start = self.length(), cursor or 0
-        step = walk.size * max(1, SCAN_ROWS // (self.span * walk.size))
+        step = walk.size * max(1, SCAN_ROWS // (self.source_rows * walk.size))
         while not isinstance(length, int) or start < length:
             stop = min(start + step, length) if isinstance(length, int) else start + step
             yield Chunk(self.read(Positions(np.arange(start, stop), walk.epoch)), int, start)

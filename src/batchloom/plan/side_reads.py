@@ -17,12 +17,12 @@ from batchloom.columns.layout import Layout
 from batchloom.columns.tables import to_tree
 from batchloom.plan.node import SCAN_ROWS, Job, Node, count_of
 from batchloom.plan.positions import Positions
-from batchloom.plan.windowed import Notes, Pool, Survey
+from batchloom.plan.windowed import Notes, Noting, Window
 
 FAILURE = "failure"
 
 
-class Surveyor(Job):
+class NoteTaker(Job):
     """Takes notes on the rows that hold samples. The others get zeros, and their failure as a note."""
 
     field: Hashable = None
@@ -40,9 +40,11 @@ class Surveyor(Job):
             return block
         return Zipped(Layout(dict, (self.field,)), [alone])
 
-    def __call__(self, block: Block, scope: Scope) -> Survey:
+    def __call__(self, block: Block, scope: Scope) -> Noting:
         column = block.compute(scope)
-        scope.held = max(scope.held, len(column) * column.row_bytes()) if block.effort > Effort.GATHER else 0
+        scope.peak_bytes = (
+            max(scope.peak_bytes, len(column) * column.row_bytes()) if block.effort > Effort.GATHER else 0
+        )
         if failures := column.failures():
             good = good_rows(len(column), failures)
             notes: Notes = {FAILURE: object_array([failures.get(row, 0) for row in range(len(column))])}
@@ -52,27 +54,27 @@ class Surveyor(Job):
                 notes[key][good] = note
         else:
             notes = self.notes(column, block.origins)
-        return Survey(notes, None if block.effort == Effort.GATHER else column)
+        return Noting(notes, None if block.effort == Effort.GATHER else column)
 
     def no_notes(self) -> Notes:
         raise NotImplementedError
 
 
-def failures_in(pool: Pool) -> dict[int, Failure]:
-    note = pool.notes.get(FAILURE)
+def failures_in(window: Window) -> dict[int, Failure]:
+    note = window.notes.get(FAILURE)
     return {} if note is None else {row: note[row] for row in np.flatnonzero(note).tolist()}
 
 
-def after_failures(pool: Pool, failures: dict[int, Failure], outputs: Block | None) -> Block | None:
+def after_failures(window: Window, failures: dict[int, Failure], outputs: Block | None) -> Block | None:
     """`outputs`, preceded by the failures that nothing has skipped yet, as elements of their own."""
     raised = {row: failure for row, failure in sorted(failures.items()) if not failure.skipped}
     if not raised:
         return outputs
-    block = Ready(Objects([*raised.values()]), pool.rows.origins.take(np.array([*raised])))
+    block = Ready(Objects([*raised.values()]), window.rows.origins.take(np.array([*raised])))
     return block if outputs is None else join([block, outputs])
 
 
-class Labeller(Surveyor):
+class Labeller(NoteTaker):
     """Notes the values of a field, as labels that can be compared."""
 
     def __init__(self, name: str, field: Hashable) -> None:
@@ -125,7 +127,7 @@ def label_codes(plan: Node, labels: Any, name: str, epoch: int = 0) -> Array:
                 raise notes[FAILURE][row].to_raise()
             holes.append(start + row)
         parts.append(notes["label"])
-        start, step = stop, max(1, min(4 * SCAN_ROWS, step * (1 << 23) // (scope.held + 1), 4 * step))
+        start, step = stop, max(1, min(4 * SCAN_ROWS, step * (1 << 23) // (scope.peak_bytes + 1), 4 * step))
     codes = _codes(np.concatenate(parts[1:] or parts))
     codes[holes] = -1
     return codes

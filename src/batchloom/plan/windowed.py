@@ -26,7 +26,7 @@ Notes = dict[Hashable, Array]
 NOTHING = np.empty(0, np.int64)
 
 
-class Survey(NamedTuple):
+class Noting(NamedTuple):
     """A job's result: the notes, and the rows if they had to be computed and should not be again."""
 
     notes: Notes
@@ -54,7 +54,7 @@ class Noted(Block):
     def compute(self, scope: Scope) -> Column:
         return self.block.compute(scope)
 
-    def kin(self) -> Hashable:
+    def merge_key(self) -> Hashable:
         return Noted
 
     def merge(self, blocks: Sequence[Noted]) -> Noted:
@@ -65,7 +65,7 @@ class Noted(Block):
         return Noted(join([block.block for block in blocks]), notes)
 
 
-class Pool(NamedTuple):
+class Window(NamedTuple):
     """What one step sees: the `carried` rows, then the window, whose first row is input number `start`."""
 
     rows: Block
@@ -81,7 +81,7 @@ class Pool(NamedTuple):
 class Step(NamedTuple):
     outputs: Block | None
     carry: Array = NOTHING
-    """Rows of the pool to hand on: ascending, unless the operation can `recall` them."""
+    """Rows of the window to hand on: ascending, unless the operation can `recall` them."""
     memo: Any = None
 
 
@@ -101,7 +101,7 @@ class Windowed(Unary):
         return NoLength(f"the count after {self.kind}() depends on the data")
 
     def job(self) -> Job | None:
-        """What makes the `Survey` of a block, if the operation needs notes."""
+        """What makes the `Noting` of a block, if the operation needs notes."""
         return None
 
     def stages(self) -> Sequence[Stage]:
@@ -112,15 +112,15 @@ class Windowed(Unary):
         """How many inputs to ask for at a time, when `wanted` outputs are."""
         return wanted
 
-    def window(self, tape: Tape) -> tuple[int, bool]:
+    def next_window(self, tape: Tape) -> tuple[int, bool]:
         """How many rows the next window takes, and whether it is the last.
 
         By default, what has arrived: that suits operations whose outputs do not depend on the window.
         """
-        held = tape.fill(1)
-        return held, not held
+        buffered = tape.fill(1)
+        return buffered, not buffered
 
-    def step(self, pool: Pool) -> Step:
+    def step(self, window: Window) -> Step:
         raise NotImplementedError
 
     def recall(self, oldest: int, start: int, epoch: int) -> Array:
@@ -132,7 +132,7 @@ class Windowed(Unary):
         tape, carry, numbers, sources = self._restore(walk, start, inner, anchors)
         last = False
         while not last:
-            count, last = self.window(tape)
+            count, last = self.next_window(tape)
             start = tape.row
             place = _Place(start, tape.cursor, numbers, sources, memo, self.recalls)
             parts = carry
@@ -141,11 +141,13 @@ class Windowed(Unary):
                 parts, sources = [*carry, fresh.block], [*sources, (start, fresh.places())]
             if not parts:
                 return
-            pool = join(parts)
-            assert isinstance(pool, Noted)
-            outputs, kept, memo = self.step(Pool(pool.block, pool.notes, len(numbers), start, last, walk.epoch, memo))
+            window = join(parts)
+            assert isinstance(window, Noted)
+            outputs, kept, memo = self.step(
+                Window(window.block, window.notes, len(numbers), start, last, walk.epoch, memo)
+            )
             if len(kept):
-                carry = [pool.take(kept)]
+                carry = [window.take(kept)]
                 numbers = np.concatenate([numbers, np.arange(start, start + count)]).take(kept)
                 open_ = np.bincount(np.searchsorted([first for first, _ in sources], numbers, "right") - 1)
                 sources = [sources[which] for which in np.flatnonzero(open_).tolist()]
@@ -163,7 +165,7 @@ class Windowed(Unary):
         if job is None:
             yield from (chunk.holding(Noted(chunk.block, {})) for chunk in chunks)
             return
-        for chunk, (notes, column) in walk.runner.each(job, chunks, self.parent.span):
+        for chunk, (notes, column) in walk.runner.each(job, chunks, self.parent.source_rows):
             yield chunk.holding(Noted(chunk.block if column is None else Ready(column, chunk.block.origins), notes))
 
     def _restore(
@@ -184,7 +186,7 @@ class Windowed(Unary):
                 if not tape.fill(1):
                     raise stream_too_short()
                 row = tape.row
-                chunk = tape.take(min(tape.held, int(wanted[-1]) + 1 - row))
+                chunk = tape.take(min(tape.buffered, int(wanted[-1]) + 1 - row))
                 here = int(wanted.searchsorted(tape.row))
                 parts.append(chunk.block.take(wanted[:here] - row))
                 sources.append((row, chunk.places()))
@@ -224,8 +226,8 @@ class _Place:
 
 
 def fixed_window(tape: Tape, size: int) -> tuple[int, bool]:
-    held = tape.fill(size)
-    return min(held, size), held < size
+    buffered = tape.fill(size)
+    return min(buffered, size), buffered < size
 
 
 def budget_window(tape: Tape, size: int, note: Hashable, budget: int) -> tuple[int, bool]:

@@ -45,7 +45,7 @@ class Epochs:
         self.start = start
         self.unfinished: Delivery | None = None
         """The pass that began at `start`, while it runs and after it is abandoned."""
-        self.after_a_look = False
+        self.after_a_peek = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.plan, self.given_seed, self.placement, self.find_ranks, self.handover
@@ -65,25 +65,25 @@ class Epochs:
         if self.unfinished is not None and self.unfinished.steps:
             self._move_to(Place(self.start.epoch + 1))
 
-    def _only_looked(self) -> bool:
+    def _only_peeked(self) -> bool:
         last = self.unfinished
         return last is not None and last.steps == 1 and last.source.ranks.world > 1
 
     def _next_start(self) -> Place:
-        if self.unfinished is None or not self.unfinished.steps or (self._only_looked() and not self.after_a_look):
+        if self.unfinished is None or not self.unfinished.steps or (self._only_peeked() and not self.after_a_peek):
             return self.start
         return Place(self.start.epoch + 1)
 
-    def _pass(self, start: Place, looking: bool = False) -> Pass:
-        made = Pass(self.bound, start, self.seed, self.placement, self.ranks(), looking)
+    def _pass(self, start: Place, peeking: bool = False) -> Pass:
+        made = Pass(self.bound, start, self.seed, self.placement, self.ranks(), peeking)
         self._passes.add(made)
         return made
 
     def __iter__(self) -> Iterator[Any]:
-        start, after_a_look = self._next_start(), self._only_looked()
+        start, after_a_peek = self._next_start(), self._only_peeked()
         kind = Ahead if self.handover is not None and self.handover.ahead else Delivery
         this = kind(self._pass(start), self.handover)
-        self.start, self.unfinished, self.after_a_look = start, this, after_a_look
+        self.start, self.unfinished, self.after_a_peek = start, this, after_a_peek
         self.failures, self.meter = this.source.runner.failures, this.source.runner.meter
         yield from this
         if self.unfinished is this:
@@ -93,13 +93,13 @@ class Epochs:
         running = self.unfinished
         start = self._next_start() if running is None or running.closed else running.place()
         for place in (start, Place(start.epoch + 1)):
-            for element in islice(self._pass(place, looking=True), 1):
+            for element in islice(self._pass(place, peeking=True), 1):
                 return element if self.handover is None else self.handover.arrived(self.handover(element))
         raise ValueError("there is nothing to peek at: the loader is empty")
 
     def look(self) -> Pass:
         """The whole of the next epoch, as a pass that uses nothing up."""
-        return self._pass(Place(self._next_start().epoch), looking=True)
+        return self._pass(Place(self._next_start().epoch), peeking=True)
 
     def set_epoch(self, epoch: int) -> None:
         untouched = self.unfinished is None or self.unfinished.steps <= 1

@@ -37,10 +37,10 @@ class Pass:
         seed: int = 0,
         placement: Placement = INLINE,
         ranks: Ranks = ALONE,
-        looking: bool = False,
+        peeking: bool = False,
     ) -> None:
         self.plan, self.start, self.ranks = prepare(for_pass(plan), placement), start, ranks
-        self.runner = TaskRunner(self.plan, placement, fold(stage_key("workers", seed), start.epoch), looking)
+        self.runner = TaskRunner(self.plan, placement, fold(stage_key("workers", seed), start.epoch), peeking)
         self.runner.skipped_before = start.skipped
         self.runner.needs_seeds = ranks.unseeded and ranks.world > 1
         self.chunk: Chunk | None = None
@@ -70,7 +70,7 @@ class Pass:
         (epoch, step, _, cursor), (rank, world, *_), runner = self.start, self.ranks, self.runner
         chunks = deal(self.plan, Walk(runner, epoch), cursor, self.ranks)
         try:
-            for chunk, rows in runner.each(None, chunks, self.plan.span, range(step + rank, 1 << 62, world)):
+            for chunk, rows in runner.each(None, chunks, self.plan.source_rows, range(step + rank, 1 << 62, world)):
                 self.chunk, self.earlier, self.taken = chunk, self.steps, 0
                 for self.taken, row in enumerate(rows, 1):
                     if type(row) is Failure:
@@ -101,7 +101,7 @@ class Pass:
     @cached_property
     def _filler(self) -> Block | None:
         """The first batch of the epoch that has a sample, with every row marked invalid."""
-        for chunk in self.plan.chunks(Walk(self.runner.for_a_look(), self.start.epoch), None):
+        for chunk in self.plan.chunks(Walk(self.runner.for_peek(), self.start.epoch), None):
             for row in range(len(chunk.block)):
                 block = filler(chunk.block.take(slice(row, row + 1)))
                 if type(next(block.rows(Scope()))) is not Failure:

@@ -45,21 +45,21 @@ def deal(plan: Node, walk: Walk, cursor: Cursor, ranks: Ranks) -> Iterator[Chunk
     tape = Tape(partial(plan.chunks, walk._replace(size=world)), inner)
     if tail is None:
         while tape.fill(2 * world) >= 2 * world:
-            yield _mine(tape.take((tape.held - world) // world * world), ranks)
+            yield _mine(tape.take((tape.buffered - world) // world * world), ranks)
     elif not tail[1]:
         return
-    held = tape.fill(1 << 62)
-    if tail is None and (held % world == 0 or ranks.last_batch != "keep"):
-        if held >= world:
-            yield _mine(tape.take(held // world * world), ranks)
-        if tape.held and ranks.last_batch == "pad":
-            chunk = tape.take(tape.held)
+    buffered = tape.fill(1 << 62)
+    if tail is None and (buffered % world == 0 or ranks.last_batch != "keep"):
+        if buffered >= world:
+            yield _mine(tape.take(buffered // world * world), ranks)
+        if tape.buffered and ranks.last_batch == "pad":
+            chunk = tape.take(tape.buffered)
             count = len(chunk.block)
             block = chunk.block.take(np.array([min(ranks.rank, count - 1)]))
             mine = block if ranks.rank < count else filler(block)
             yield Chunk(mine, partial(_step_cursor, chunk.locator, chunk.offset, count))
-    elif held:
-        chunk, made = tape.take(held), list[Any]()
+    elif buffered:
+        chunk, made = tape.take(buffered), list[Any]()
         block = _regrouped(chunk.block, partial(_evened, world, tail, made), world)
         locator = partial(_tail_cursor, chunk.at(0), made[0], made[1], world)
         yield Chunk(block.take(np.arange(ranks.rank, len(block), world)), locator)

@@ -38,15 +38,15 @@ class StallWarning(RuntimeWarning):
 class Sizer:
     """Tasks start at one row and grow, within limits on their bytes, their samples and, on workers, their time."""
 
-    def __init__(self, span: int, limit: int | None) -> None:
-        self.span, self.limit = span, limit
+    def __init__(self, source_rows: int, limit: int | None) -> None:
+        self.source_rows, self.limit = source_rows, limit
         self.rows = 1
 
     def next(self, effort: Effort) -> int:
         if effort == Effort.GATHER:
             return self.rows
-        rows = min(self.rows, max(1, TASK_SAMPLES // self.span), self.limit or self.rows)
-        return max(rows, 32 // self.span) if effort == Effort.BATCHED and self.rows == 1 else rows
+        rows = min(self.rows, max(1, TASK_SAMPLES // self.source_rows), self.limit or self.rows)
+        return max(rows, 32 // self.source_rows) if effort == Effort.BATCHED and self.rows == 1 else rows
 
     def observe(self, effort: Effort, rows: int, size: int, seconds: float = 0.0) -> None:
         self.rows = TASK_BYTES * rows // max(size, rows)
@@ -58,8 +58,8 @@ class Sizer:
 class TaskRunner:
     """The `Runner` of one pass. It must be closed."""
 
-    def __init__(self, plan: Node, placement: Placement, key: int = 0, looking: bool = False) -> None:
-        self.plan, self.placement, self.key, self.looking = plan, placement, key, looking
+    def __init__(self, plan: Node, placement: Placement, key: int = 0, peeking: bool = False) -> None:
+        self.plan, self.placement, self.key, self.peeking = plan, placement, key, peeking
         memory.settle_allocator()
         self.failures: list[Failure] = []
         self.skipped_before = 0
@@ -72,11 +72,11 @@ class TaskRunner:
         workers = placement.executor
         self.meter = Meter(plan, workers.workers, workers.shares_interpreter) if workers else Meter(plan)
         self._session: Session | None = None
-        self._looks: list[TaskRunner] = []
+        self._peeks: list[TaskRunner] = []
 
-    def for_a_look(self) -> "TaskRunner":
-        self._looks.append(TaskRunner(self.plan, Placement(), looking=True))
-        return self._looks[-1]
+    def for_peek(self) -> "TaskRunner":
+        self._peeks.append(TaskRunner(self.plan, Placement(), peeking=True))
+        return self._peeks[-1]
 
     @cached_property
     def _listed(self) -> set[str] | None:
@@ -110,11 +110,11 @@ class TaskRunner:
         session, self._session, self.closed = self._session, None, True
         if session is not None:
             session.close()
-        for look in self._looks:
+        for look in self._peeks:
             look.close()
 
     def each(
-        self, job: Job | None, chunks: Iterator[Chunk], span: int, numbers: range = range(1 << 62)
+        self, job: Job | None, chunks: Iterator[Chunk], source_rows: int, numbers: range = range(1 << 62)
     ) -> Iterator[tuple[Chunk, Any]]:
         """With no job, the results are iterables of rows. `numbers` are their places in the epoch."""
         workers, prefetch = self.placement.executor, self.placement.prefetch
@@ -123,7 +123,7 @@ class TaskRunner:
         limit = None
         if prefetch is not None and job is None:
             depth, limit = min(depth, prefetch), max(1, prefetch // depth)
-        sizer, key = Sizer(span, limit), fold(self.key, 0 if job is None else job.tag)
+        sizer, key = Sizer(source_rows, limit), fold(self.key, 0 if job is None else job.tag)
         waiting: deque[tuple[Chunk, Effort, Ticket]] = deque()
         while True:
             try:
@@ -139,7 +139,7 @@ class TaskRunner:
             start, count = 0, len(needed)
             if not away:
                 yield from self._drain(waiting, 0, sizer, job)
-                if job is None and needed.piecemeal:
+                if job is None and needed.lazy_rows:
                     yield chunk, needed.rows(Scope(self.skip, None, self.meter.stages))
                     start, numbers = count, numbers[count:]
             while start < count:
@@ -161,7 +161,7 @@ class TaskRunner:
                         del first
                     else:
                         value, size = block.rows(scope), TASK_BYTES
-                    sizer.observe(effort, stop - start, max(size, scope.held))
+                    sizer.observe(effort, stop - start, max(size, scope.peak_bytes))
                     yield piece, value
                 numbers, start = numbers[stop - start :], stop
         yield from self._drain(waiting, 0, sizer, job)

@@ -51,7 +51,7 @@ def element_spec(plan: Node) -> Any:
 
 
 def _first(plan: Node, rows: tuple[int | None, ...]) -> Any:
-    elements = list(islice(Pass(plan, Place(), looking=True), max(4, SAMPLES // plan.span)))
+    elements = list(islice(Pass(plan, Place(), peeking=True), max(4, SAMPLES // plan.source_rows)))
     if not elements:
         raise ValueError("an empty dataset has no element_spec")
     return _spec(elements, rows)

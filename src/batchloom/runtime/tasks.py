@@ -59,7 +59,7 @@ def perform(task: Task, trail: MutableSequence[int], reseed: Callable[[int], Non
     except Exception as caught:
         error = caught
     trail[0] = 0
-    return Outcome(value, error, skipped, max(size, scope.held), perf_counter() - start, dict(scope.seconds))
+    return Outcome(value, error, skipped, max(size, scope.peak_bytes), perf_counter() - start, dict(scope.seconds))
 
 
 class Ticket(ABC):

@@ -26,7 +26,7 @@ LAYOUT = "Expected a folder for each class, as in root/cat/1.jpg and root/dog/2.
 SEPARATOR = "\0"
 
 
-class Paths(Sequence[str]):
+class PackedPaths(Sequence[str]):
     """Paths of files, as their folders and one array of their names. Workers share it, and it takes few bytes."""
 
     def __init__(self, folders: Iterable[tuple[str, list[str]]]) -> None:
@@ -65,7 +65,7 @@ def image_files(folder: str | os.PathLike[str]) -> list[str]:
         return [os.path.join(each, name) for each, names in _walk(os.fspath(folder), (), advance) for name in names]
 
 
-def labelled_files(root: str, classes: Iterable[str] | None) -> tuple[Paths, Array, list[str]]:
+def labelled_files(root: str, classes: Iterable[str] | None) -> tuple[PackedPaths, Array, list[str]]:
     """The images in the folders of `root`, their labels, and the names of the classes."""
     if not os.path.isdir(root):
         if os.path.exists(root):
@@ -91,7 +91,7 @@ def labelled_files(root: str, classes: Iterable[str] | None) -> tuple[Paths, Arr
                 yield folder, names
 
     with progress(f"Listing {root}") as advance:
-        paths = Paths(listed(advance))
+        paths = PackedPaths(listed(advance))
     if not paths:
         fix = " For images with no labels, use ArrayDataset(paths).map_images()." if loose else ""
         found = f"no images in its folders ({_some(folders)})" if folders else "no class folders"

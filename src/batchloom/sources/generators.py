@@ -11,7 +11,7 @@ import numpy as np
 from batchloom.blocks.block import Ready
 from batchloom.blocks.origins import Origins
 from batchloom.columns.column import Objects
-from batchloom.columns.receiving import Records
+from batchloom.columns.receiving import DictReceiver
 from batchloom.columns.snapshot import snapshot
 from batchloom.plan.chunks import Chunk, Cursor, stream_too_short
 from batchloom.plan.node import Length, Node, NoLength, Walk, node
@@ -58,7 +58,7 @@ class Replayable:
                 "Pass the function that makes it to Dataset.from_generator()."
             )
         self.last, self.unread = iterator, None
-        if walk.runner.looking and not _restarts(iterator):
+        if walk.runner.peeking and not _restarts(iterator):
             self.unread, items = tee(map(snapshot, items))
         if sum(1 for _ in islice(items, start)) < start:
             raise stream_too_short()
@@ -99,8 +99,8 @@ class Generated(Node):
             records, error, began, portion = None, None, perf_counter(), islice(items, walk.size)
             try:
                 for first in portion if by_column else ():
-                    if Records.suit(first):
-                        samples = (records := Records(first)).take(chain([first], portion))
+                    if DictReceiver.suit(first):
+                        samples = (records := DictReceiver(first)).take(chain([first], portion))
                     else:
                         samples.append(snapshot(first))
                     by_column = not samples

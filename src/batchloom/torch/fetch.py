@@ -11,15 +11,15 @@ from batchloom.blocks.stages.calls import function_name
 from batchloom.columns.failure import Failure
 from batchloom.sources.torch_datasets import batched_read
 from batchloom.torch.collation import quickened
-from batchloom.torch.tensors import Table
+from batchloom.torch.tensors import TensorColumns
 
 INTEGERS = (int, np.signedinteger)
 
 
-class Fetch:
+class BatchFetcher:
     """Gives a batch, or the `Failure` that names the sample at fault."""
 
-    def __init__(self, loader: Any, table: Table | None = None) -> None:
+    def __init__(self, loader: Any, table: TensorColumns | None = None) -> None:
         self.dataset, self.table, self.batched = loader.dataset, table, loader.batch_sampler is not None
         self.reads_many = batched_read(self.dataset) is not None
         self.collate = quickened(loader.collate_fn)
@@ -79,7 +79,7 @@ def _traced(indices: Any, trail: MutableSequence[int], tag: int) -> Iterator[Any
         yield index
 
 
-class Stream:
+class StreamBatches:
     """The batches of an IterableDataset, or the failures to make them."""
 
     def __init__(self, loader: Any) -> None:

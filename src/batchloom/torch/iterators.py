@@ -13,12 +13,12 @@ from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold
 from batchloom.runtime.launch import detect
 from batchloom.runtime.overlap import overlapped
-from batchloom.torch.fetch import Fetch, Stream
+from batchloom.torch.fetch import BatchFetcher, StreamBatches
 from batchloom.torch.order import Drawn, Order, drawn_seed, order_of
 from batchloom.torch.progress import Progress
 from batchloom.torch.randomness import Randomness, Snapshot
-from batchloom.torch.tensors import Table
-from batchloom.torch.workers import Forked, Team
+from batchloom.torch.tensors import TensorColumns
+from batchloom.torch.workers import Forked, WorkerGroup
 
 
 class Epoch:
@@ -57,13 +57,13 @@ class Epoch:
 class Indexed(Epoch):
     """Of a map-style dataset."""
 
-    def __init__(self, loader: Any, randomness: Randomness, progress: Progress, table: Table | None) -> None:
+    def __init__(self, loader: Any, randomness: Randomness, progress: Progress, table: TensorColumns | None) -> None:
         super().__init__(loader, randomness, progress)
         self.table, self.pins = table, _pins(loader)
         self.sampler = loader._index_sampler
         self.ahead = loader.num_workers * (loader.prefetch_factor or 0)
         self.order: Order | None = None
-        self.team: Team | Forked | None = None
+        self.team: WorkerGroup | Forked | None = None
 
     def begin(self, reused: bool) -> None:
         """Open the sampler and draw the workers' seed, unless the last epoch's is `reused`."""
@@ -144,7 +144,7 @@ class Indexed(Epoch):
         elif self.table is not None and type(order) is Drawn:
             batches = self.table.batches(order.indices[step * order.size :], order.size)
         if batches is None:
-            batches = map(Fetch(self.loader, self.table), order.one_by_one(step))
+            batches = map(BatchFetcher(self.loader, self.table), order.one_by_one(step))
         if not self.pins:
             return batches
         return overlapped(batches, _pinner()) if self.ahead else map(_pinner(), batches)
@@ -174,7 +174,7 @@ class Streaming(Epoch):
     def _open(self) -> Iterator[Any]:
         if self.theirs is None:
             drawn_seed(self.loader.generator)
-        self.batches = iter(Stream(self.loader)) if self.theirs is None else self.theirs()
+        self.batches = iter(StreamBatches(self.loader)) if self.theirs is None else self.theirs()
         return self.batches
 
     def __next__(self) -> Any:

@@ -16,13 +16,13 @@ from batchloom.torch.iterators import Indexed, Streaming
 from batchloom.torch.order import is_drawn_at_once
 from batchloom.torch.progress import Progress
 from batchloom.torch.randomness import Randomness
-from batchloom.torch.tensors import Table, table_of
-from batchloom.torch.workers import Forked, Team
+from batchloom.torch.tensors import TensorColumns, table_of
+from batchloom.torch.workers import Forked, WorkerGroup
 
-Sample = TypeVar("Sample", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
 
 
-class DataLoader(data.DataLoader[Sample]):  # type: ignore[misc]
+class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
     """Torch's DataLoader with the same arguments and, under the same seed, the same batches.
 
     >>> import torch
@@ -38,7 +38,7 @@ class DataLoader(data.DataLoader[Sample]):  # type: ignore[misc]
     _loaded = _loaded_here = False
     """Whether the next epoch is to go on from a loaded state, and whether this rank saved it."""
     _pool: Processes | None = None
-    _team: Team | Forked | None = None
+    _team: WorkerGroup | Forked | None = None
     """Persistent workers."""
     _forks = False
 
@@ -79,13 +79,13 @@ class DataLoader(data.DataLoader[Sample]):  # type: ignore[misc]
             epoch.team = self._team or self._new_team(epoch.progress.seed)
             self._team = epoch.team if self.persistent_workers else None
 
-    def _new_team(self, seed: int) -> Team | Forked:
+    def _new_team(self, seed: int) -> WorkerGroup | Forked:
         context = self.multiprocessing_context
         if not self._forks and (context is None or context.get_start_method() != "fork"):
             if self._pool is None or self._pool.workers != self.num_workers:
                 self._pool = Processes(self.num_workers)
             try:
-                return Team(self._pool, self, seed)
+                return WorkerGroup(self._pool, self, seed)
             except TypeError as error:
                 self._forks = True
                 cause = str(error).partition(". Open such things")[0]
@@ -96,7 +96,7 @@ class DataLoader(data.DataLoader[Sample]):  # type: ignore[misc]
                 )
         return Forked(self, seed)
 
-    def _table(self) -> Table | None:
+    def _table(self) -> TensorColumns | None:
         return None if self.num_workers and self.worker_init_fn is not None else table_of(self)
 
     def _randomness(self, order_only: bool = False) -> Randomness:

@@ -15,7 +15,7 @@ from batchloom.sources.torch_datasets import tensor_columns, valid_rows
 from batchloom.torch.collation import stacks_tensors
 
 
-class Table(NamedTuple):
+class TensorColumns(NamedTuple):
     """Its methods give None for indices that are not `valid_rows`."""
 
     columns: Struct
@@ -34,11 +34,11 @@ class Table(NamedTuple):
         return map(list, Pass(plan, Place()).untimed())
 
 
-def table_of(loader: Any) -> Table | None:
+def table_of(loader: Any) -> TensorColumns | None:
     """The loader's dataset, if no code of the user's has a part in making its batches."""
     if loader.batch_sampler is None:
         plain = loader.collate_fn is default_convert and type(loader.sampler) is BatchSampler
     else:
         plain = stacks_tensors(loader.collate_fn)
     columns = tensor_columns(loader.dataset) if plain else None
-    return None if columns is None else Table(columns)
+    return None if columns is None else TensorColumns(columns)

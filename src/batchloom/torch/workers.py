@@ -27,7 +27,7 @@ from batchloom.runtime.passes import Pass
 from batchloom.runtime.placement import Placement
 from batchloom.runtime.state import Place
 from batchloom.runtime.tasks import Executor, Session, Task, Ticket
-from batchloom.torch.fetch import Fetch
+from batchloom.torch.fetch import BatchFetcher
 from batchloom.torch.order import Order
 
 START_SECONDS = 60.0
@@ -46,7 +46,7 @@ class Load(RowStage):
     effort = Effort.PER_SAMPLE
 
     def __init__(self, loader: Any, seed: int) -> None:
-        self.fetch, self.init, self.count = Fetch(loader), loader.worker_init_fn, loader.num_workers
+        self.fetch, self.init, self.count = BatchFetcher(loader), loader.worker_init_fn, loader.num_workers
         self.seed, self.dtype = seed, torch.get_default_dtype()
         self.info: Any = None
         super().__init__("the dataset, collate_fn and worker_init_fn")
@@ -93,7 +93,7 @@ class Steps(Node):
     size: int
 
     @property
-    def span(self) -> int:
+    def source_rows(self) -> int:
         return self.size
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
@@ -108,7 +108,7 @@ def _counted(number: int) -> str:
     return "counted in the sampler's order"
 
 
-class Team(Executor, Session):
+class WorkerGroup(Executor, Session):
     """The workers with one copy of the dataset each. It lasts an epoch or, for persistent workers, many."""
 
     def __init__(self, pool: Processes, loader: Any, seed: int) -> None:

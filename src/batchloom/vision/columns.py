@@ -90,12 +90,12 @@ def _portions(images: Iterable[Any], forms: list[Form], threads: int) -> Iterato
         forms.append(to_numpy(image)[1] if is_tensor_type(type(image)) else NUMPY)
         return (image,)
 
-    pictures, held = [], 0
+    pictures, nbytes = [], 0
     for picture in threaded_map(opened, map(noted, images), threads):
         pictures.append(picture)
-        held += picture.held
-        if held >= PORTION_BYTES * threads and len(pictures) >= threads:
+        nbytes += picture.nbytes
+        if nbytes >= PORTION_BYTES * threads and len(pictures) >= threads:
             yield pictures
-            pictures, held = [], 0
+            pictures, nbytes = [], 0
     if pictures:
         yield pictures

@@ -10,7 +10,7 @@ import numpy as np
 from batchloom.columns.forms import Array, is_array_type, to_numpy
 from batchloom.columns.layout import Layout, layout_of
 from batchloom.vision import jpeg, pillow_formats
-from batchloom.vision.pictures import Decoded, ImageError, Need, Picture, Pixels, check_size
+from batchloom.vision.pictures import ArrayPicture, ImageError, Need, Picture, Pixels, check_size
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1 << 31
@@ -35,23 +35,25 @@ def decode(image: Any, *, exif: bool = True) -> Array:
     """
     picture = opened(image, exif)
     array = picture.pixels(Need(0, picture.shape[0], 0, picture.shape[1])).array
-    return np.array(array, order="C") if isinstance(picture, Decoded) else np.require(array, requirements=["C", "W"])
+    return (
+        np.array(array, order="C") if isinstance(picture, ArrayPicture) else np.require(array, requirements=["C", "W"])
+    )
 
 
 def opened(image: Any, exif: bool = True) -> Picture:
     if type(image) is np.ndarray and image.ndim > 1:
-        return Decoded(checked(image))
+        return ArrayPicture(checked(image))
     if type(image) is ImageFile:
         image, exif = image.path, image.exif
     path, data = encoded(image)
     if data is not None:
         picture = naming(path, _parsed, data, exif)
-        return picture if path is None or isinstance(picture, Decoded) else _Named(picture, path)
+        return picture if path is None or isinstance(picture, ArrayPicture) else _Named(picture, path)
     if hasattr(image, "getbands"):
         array = naming(getattr(image, "filename", None) or None, pillow_formats.loaded, image, exif)
-        return Decoded(checked(array), array.nbytes)
+        return ArrayPicture(checked(array), array.nbytes)
     if is_array_type(type(image)):
-        return Decoded(checked(to_numpy(image)[0]))
+        return ArrayPicture(checked(to_numpy(image)[0]))
     raise TypeError(
         f"an image is a path, encoded bytes, an array or a Pillow image, not a {type(image).__name__}. "
         "If it is in another field, pass field=."
@@ -98,7 +100,7 @@ def naming(path: str | None, function: Callable[..., T], *arguments: Any) -> T:
 
 class _Named(Picture):
     def __init__(self, picture: Picture, path: str) -> None:
-        self.picture, self.path, self.shape, self.held = picture, path, picture.shape, picture.held
+        self.picture, self.path, self.shape, self.nbytes = picture, path, picture.shape, picture.nbytes
 
     def pixels(self, need: Need) -> Pixels:
         return naming(self.path, self.picture.pixels, need)
@@ -126,5 +128,5 @@ def _parsed(data: bytes, exif: bool) -> Picture:
         picture = png.opened(data)
     if picture is None:
         array = pillow_formats.decoded(data, exif)
-        return Decoded(array, array.nbytes)
+        return ArrayPicture(array, array.nbytes)
     return picture

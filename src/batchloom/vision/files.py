@@ -39,12 +39,12 @@ class DecodeFiles(RowStage):
     def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
         decoded = partial(self._decoded, block.origins, scope)
         for sample in threaded_map(decoded, enumerate(block.child.rows(scope)), min(scope.threads, len(block))):
-            scope.held = max(scope.held, memory.weight(sample))
+            scope.peak_bytes = max(scope.peak_bytes, memory.weight(sample))
             yield sample
 
     def compute(self, block: Mapped, scope: Scope) -> Column:
         samples = list(self.rows(block, scope))
-        scope.held = max(scope.held, sum(map(memory.weight, samples)))
+        scope.peak_bytes = max(scope.peak_bytes, sum(map(memory.weight, samples)))
         return Objects(samples)
 
     def _decoded(self, origins: Origins, scope: Scope, row: int, sample: tuple[int, int]) -> Any:

@@ -13,7 +13,7 @@ from batchloom.columns.forms import PYTHON, Array
 from batchloom.columns.layout import tuple_layout
 from batchloom.plan.node import Length, Node, node
 from batchloom.plan.positions import Positions
-from batchloom.sources.folders import Paths
+from batchloom.sources.folders import PackedPaths
 from batchloom.vision.files import DecodeFiles
 
 
@@ -39,7 +39,7 @@ class ImageFolder(Node):
 
     def content(self) -> Any:
         paths = self.files.paths
-        assert isinstance(paths, Paths)
+        assert isinstance(paths, PackedPaths)
         return paths.text, self.labels, np.fromiter(map(_version, paths), (np.int64, 2), len(paths))
 
 

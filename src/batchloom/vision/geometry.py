@@ -69,7 +69,7 @@ class Axis(NamedTuple):
         return self.start + low.astype(np.int64), self.start + np.ceil(high).astype(np.int64)
 
 
-class Step(NamedTuple):
+class Resampling(NamedTuple):
     """What one run over the pixels can do: crop, resize once, pad once, crop and flip."""
 
     rows: Axis
@@ -87,7 +87,7 @@ class Route:
     """The steps from a number of images to their outputs. Where one step ends depends on the operations alone."""
 
     def __init__(self, heights: Array, widths: Array) -> None:
-        self.steps = [Step(Axis.whole(heights), Axis.whole(widths))]
+        self.steps = [Resampling(Axis.whole(heights), Axis.whole(widths))]
 
     @property
     def heights(self) -> Array:
@@ -111,11 +111,11 @@ class Route:
 
     def pad(self, rows: tuple[Array, Array], columns: tuple[Array, Array], mode: int, fill: tuple[int, ...]) -> None:
         step = self._reopen(self.steps[-1].padding is None)
-        self.steps.append(Step(step.rows.padded(*rows), step.columns.padded(*columns), step.filter, mode, fill))
+        self.steps.append(Resampling(step.rows.padded(*rows), step.columns.padded(*columns), step.filter, mode, fill))
 
     def resize(self, height: Array | int, width: Array | int, filter: int) -> None:
         step = self._reopen(self.steps[-1].padding is None and self.steps[-1].filter is None)
-        self.steps.append(Step(step.rows.resized(height), step.columns.resized(width), filter))
+        self.steps.append(Resampling(step.rows.resized(height), step.columns.resized(width), filter))
 
-    def _reopen(self, has_room: bool) -> Step:
-        return self.steps.pop() if has_room else Step(Axis.whole(self.heights), Axis.whole(self.widths))
+    def _reopen(self, has_room: bool) -> Resampling:
+        return self.steps.pop() if has_room else Resampling(Axis.whole(self.heights), Axis.whole(self.widths))

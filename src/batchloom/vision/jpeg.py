@@ -30,7 +30,7 @@ KEPT = {2: 15, 4: 6, 8: 1}
 class Jpeg(Picture):
     def __init__(self, data: bytes, exif: bool) -> None:
         """Raises a ValueError or a struct.error for a header that is left to Pillow."""
-        self.data, self.held = data, len(data)
+        self.data, self.nbytes = data, len(data)
         self.kept, self.codes, self.frame, self.interval = [data[:2]], b"", b"", 0
         place, orientation, in_xmp = 2, None, False
         for _ in range(MAX_SEGMENTS):

@@ -44,16 +44,16 @@ class Pixels(NamedTuple):
 class Picture:
     shape: tuple[int, ...]
     """That of the upright image."""
-    held: int
+    nbytes: int
     """The bytes that it keeps in memory."""
 
     def pixels(self, need: Need) -> Pixels:
         raise NotImplementedError
 
 
-class Decoded(Picture):
-    def __init__(self, array: Array, held: int = 0) -> None:
-        self.array, self.shape, self.held = array, array.shape, held
+class ArrayPicture(Picture):
+    def __init__(self, array: Array, nbytes: int = 0) -> None:
+        self.array, self.shape, self.nbytes = array, array.shape, nbytes
 
     def pixels(self, need: Need) -> Pixels:
         return Pixels(self.array)

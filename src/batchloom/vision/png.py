@@ -19,7 +19,7 @@ PLAIN, SUB, UP, AVERAGE, PAETH = range(5)
 
 class Png(Picture):
     def __init__(self, data: bytes, pieces: list[memoryview], height: int, width: int, channels: int) -> None:
-        self.data, self.held, self.pieces = data, len(data), pieces
+        self.data, self.nbytes, self.pieces = data, len(data), pieces
         self.shape, self.channels = (height, width, 3), channels
 
     def pixels(self, need: Need) -> Pixels:

@@ -1,4 +1,4 @@
-"""The loops that carry out a `Step`, with the filters and the sampling grid of Pillow."""
+"""The loops that carry out a `Resampling`, with the filters and the sampling grid of Pillow."""
 
 import math
 

@@ -127,7 +127,7 @@ class Transform(RowStage):
     def _made(self, columns: list[Column], keys: Array, scope: Scope) -> list[Column]:
         followers = list(zip(self.followers, columns[1:], strict=True))
         made = transformed(self.recipe, columns[0], followers, keys, scope.threads)
-        scope.held = max(scope.held, len(keys) * sum(column.row_bytes() for column in (*columns, *made)))
+        scope.peak_bytes = max(scope.peak_bytes, len(keys) * sum(column.row_bytes() for column in (*columns, *made)))
         return made
 
 

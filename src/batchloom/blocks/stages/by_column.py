@@ -34,7 +34,7 @@ class ByColumn(RowStage):
         if not len(column):
             return column
         size = column.row_bytes()
-        scope.held = max(scope.held, size * len(column))
+        scope.peak_bytes = max(scope.peak_bytes, size * len(column))
         step = max(1, PORTION_BYTES // size)
         if len(column) <= step:
             return self._attempt(column, origins, scope)

@@ -24,7 +24,7 @@ from batchloom.columns.padding import Cuts, RoundUp
 class Collate(GroupStage):
     """Stacks, pads with the normalised `pad`, or calls the user's `collate_fn`."""
 
-    piecemeal = True
+    lazy_rows = True
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ class Member(NamedTuple):
     """None for a link, or another entry that does not hold its own bytes."""
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     start: int
     key: str
     members: list[Member]
@@ -63,7 +63,7 @@ class Tar(Binary):
         return {"damage": []}
 
     def frames(self, data: bytes, last: bool) -> Frames:
-        samples: list[Sample] = []
+        samples: list[TarSample] = []
         position = begun = 0
         extended: dict[bytes, bytes] = {}
         needed, fault, ended = 0, None, False
@@ -85,7 +85,7 @@ class Tar(Binary):
                 named = None if info.isdir() or METADATA.search(name) else NAMES.fullmatch(name)
                 if named and info.type != tarfile.XGLTYPE:
                     if not samples or samples[-1].key != named[1]:
-                        samples.append(Sample(begun, named[1], []))
+                        samples.append(TarSample(begun, named[1], []))
                     plain = info.isreg() and not info.issparse() and not any(b"sparse" in key for key in extended)
                     samples[-1].members.append(Member(named[2].lower(), content if plain else None))
             position = content.stop + -content.stop % BLOCK
@@ -116,7 +116,7 @@ class Tar(Binary):
         for data in records:
             (sample,) = self.frames(data, True).records
             members = [Member(name, at and slice(at.start + start, at.stop + start)) for name, at in sample.members]
-            samples.append(Sample(start, sample.key, members))
+            samples.append(TarSample(start, sample.key, members))
             start += len(data)
         return Span(0, 0, b"".join(records), None, samples)
 
@@ -134,7 +134,7 @@ class Tar(Binary):
 
     def parse(self, span: Span, dialect: Any, schema: Any, settled: bool) -> Parsed:
         data = span.data
-        samples: list[Sample] = self.frames(data, True).records if span.records is None else span.records
+        samples: list[TarSample] = self.frames(data, True).records if span.records is None else span.records
         places = np.array([sample.start for sample in samples], np.int64) + span.place
         members = [member for sample in samples for member in sample.members]
         members = [member for member in members if self.columns is None or member.field in self.columns]
@@ -159,7 +159,7 @@ class Tar(Binary):
         sizes = sum(member.content.stop - member.content.start for member in members if member.content)
         return Parsed(places, sizes + OBJECT_BYTES * (len(members) + 2 * len(samples)), schema, decode)
 
-    def _fields(self, data: bytes, sample: Sample) -> dict[str, Any]:
+    def _fields(self, data: bytes, sample: TarSample) -> dict[str, Any]:
         fields: dict[str, Any] = {KEY: sample.key}
         for name, content in sample.members:
             if name in fields:

@@ -50,7 +50,7 @@ class DiskCache(Cache):
             }
             filled = Filled(sum(count for _, count in index["runs"]) + len(holes), read, holes)
             if probe and self.key is None:
-                cached, fresh = self._probes(filled, runner.for_a_look())
+                cached, fresh = self._probes(filled, runner.for_peek())
                 return filled if digest.digest(cached) == digest.digest(fresh) else None
             return filled
 
@@ -88,7 +88,7 @@ class DiskCache(Cache):
         else:
             numbers = np.arange(min(PROBES, filled.size))
             chunks = Slice(self.parent, stop=PROBES).chunks(Walk(runner, size=PROBES), None)
-        results = runner.each(COLLECT, chunks, self.span)
+        results = runner.each(COLLECT, chunks, self.source_rows)
         fresh = [sample for _, (column, _) in results for sample in column.samples()]
         return list(COLLECT(filled.read(numbers), Scope())[0].samples()) if len(numbers) else [], fresh
 

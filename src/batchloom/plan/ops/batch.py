@@ -32,8 +32,8 @@ class Batch(Unary):
         return True
 
     @property
-    def span(self) -> int:
-        return self.size * self.parent.span
+    def source_rows(self) -> int:
+        return self.size * self.parent.source_rows
 
     def length(self) -> Length:
         length = self.parent.length()
@@ -51,10 +51,10 @@ class Batch(Unary):
         size = self.size
         inner = walk._replace(size=walk.size * size, by_column=self.stage.fn is None)
         tape = Tape(partial(self.parent.chunks, inner), cursor)
-        while held := tape.fill(size):
-            if held < size and self.stage.last_batch == "discard":
+        while buffered := tape.fill(size):
+            if buffered < size and self.stage.last_batch == "discard":
                 return
-            count = held // size * size or held
+            count = buffered // size * size or buffered
             chunk = tape.take(count)
             bounds = np.arange(0, count + size, size)
             bounds[-1] = count

@@ -24,7 +24,7 @@ from batchloom.plan.node import Job, Node, Seeded, node
 from batchloom.plan.ops.batch import LAST_BATCH
 from batchloom.plan.ops.measure import BY, LONGEST, Boundaries, Measurer, PadToBoundaries
 from batchloom.plan.side_reads import after_failures, failures_in
-from batchloom.plan.windowed import Notes, Pool, Step, Windowed, budget_window, fixed_window
+from batchloom.plan.windowed import Notes, Step, Window, Windowed, budget_window, fixed_window
 
 WINDOW_BATCHES = 128
 """How many batches' worth of rows are sorted together. More wastes less on padding, and mixes less."""
@@ -50,8 +50,8 @@ class Bucket(Windowed, Seeded):
         return True
 
     @property
-    def span(self) -> int:
-        return (self.batch_size or 64) * self.parent.span
+    def source_rows(self) -> int:
+        return (self.batch_size or 64) * self.parent.source_rows
 
     def job(self) -> Job:
         return self.measurer
@@ -59,7 +59,7 @@ class Bucket(Windowed, Seeded):
     def input_size(self, wanted: int) -> int:
         return 256
 
-    def window(self, tape: Tape) -> tuple[int, bool]:
+    def next_window(self, tape: Tape) -> tuple[int, bool]:
         rows = WINDOW_BATCHES * self.batch_size if self.batch_size else MAX_WINDOW_ROWS
         if self.max_tokens is None:
             return fixed_window(tape, rows)
@@ -79,14 +79,14 @@ class Bucket(Windowed, Seeded):
             )
         )
 
-    def step(self, pool: Pool) -> Step:
-        failures = failures_in(pool)
-        rows = good_rows(len(pool.rows), failures)
+    def step(self, window: Window) -> Step:
+        failures = failures_in(window)
+        rows = good_rows(len(window.rows), failures)
         if not len(rows):
-            return Step(after_failures(pool, failures, None), memo=pool.memo)
-        notes = {key: note.take(rows) for key, note in pool.notes.items()} if failures else pool.notes
+            return Step(after_failures(window, failures, None), memo=window.memo)
+        notes = {key: note.take(rows) for key, note in window.notes.items()} if failures else window.notes
         names = [key[1] for key in notes if isinstance(key, tuple) and key[0] == "length"]
-        varying = sorted({*(pool.memo or ()), *(name for name in names if np.ptp(notes["length", name]))})
+        varying = sorted({*(window.memo or ()), *(name for name in names if np.ptp(notes["length", name]))})
         chosen = [name for name in names if ("chosen", name) in notes or name == BY]
         keyed = [name for name in names if ("over", name) in notes]
         boundaries = self.measurer.boundaries
@@ -97,27 +97,29 @@ class Bucket(Windowed, Seeded):
         widths = reduce(np.maximum, [notes["width", name] for name in used])
         keyed = keyed if per_field else [name for name in used if name in keyed]
 
-        refused = self._refused(pool, notes, rows, used, keyed)
+        refused = self._refused(window, notes, rows, used, keyed)
         fit = good_rows(len(rows), refused)
         failures.update({int(rows[row]): failure for row, failure in refused.items()})
         if boundaries is None:
             lengths = reduce(np.maximum, [notes["length", name] for name in used])
-            order, runs, rest = self._sorted(fit, lengths, widths, pool.last)
+            order, runs, rest = self._sorted(fit, lengths, widths, window.last)
         else:
             buckets = widths
             for name in keyed if per_field else ():
                 buckets = np.unique(
                     buckets * (notes["width", name].max() + 1) + notes["width", name], return_inverse=True
                 )[1]
-            order, runs, rest = self._bucketed(fit, buckets, widths, pool.last)
+            order, runs, rest = self._bucketed(fit, buckets, widths, window.last)
         stage = self._collate(tuple(sorted({*varying, *used, *keyed})) if boundaries else ())
         return Step(
-            after_failures(pool, failures, self._batches(pool, stage, rows.take(order), runs)),
+            after_failures(window, failures, self._batches(window, stage, rows.take(order), runs)),
             np.sort(rows[rest]),
             varying,
         )
 
-    def _refused(self, pool: Pool, notes: Notes, rows: Array, used: list[str], keyed: list[str]) -> dict[int, Failure]:
+    def _refused(
+        self, window: Window, notes: Notes, rows: Array, used: list[str], keyed: list[str]
+    ) -> dict[int, Failure]:
         checks = [(name, notes["over", name], "the last boundary. Add a larger one") for name in keyed]
         if self.max_tokens is not None:
             limit = f"max_tokens={self.max_tokens} once padded. Raise that"
@@ -125,7 +127,7 @@ class Bucket(Windowed, Seeded):
         refused = {}
         for name, over, limit in checks:
             for row in np.flatnonzero(over).tolist():
-                origins = pool.rows.take(rows[row : row + 1]).origins
+                origins = window.rows.take(rows[row : row + 1]).origins
                 cause = (
                     f"{origins.name(0)} has length {notes['length', name][row]} in {name}, which is more than {limit}"
                 )
@@ -167,15 +169,15 @@ class Bucket(Windowed, Seeded):
             rest.append(order[end:stop])
         return order, runs, np.concatenate(rest)
 
-    def _batches(self, pool: Pool, stage: Any, order: Array, buckets: list[list[Any]]) -> Grouped | None:
+    def _batches(self, window: Window, stage: Any, order: Array, buckets: list[list[Any]]) -> Grouped | None:
         total = sum(map(len, buckets))
         if not total:
             return None
         run = min(RUN, 1 << max(0, total.bit_length() - 4))  # few batches would hardly be mixed in long runs
         runs = [batches[start : start + run] for batches in buckets for start in range(0, len(batches), run)]
-        shuffled = permutation(len(runs), fold(fold(self.key, pool.epoch), pool.start)).tolist()
+        shuffled = permutation(len(runs), fold(fold(self.key, window.epoch), window.start)).tolist()
         starts, sizes, slots = np.array([batch for which in shuffled for batch in runs[which]]).T
-        rows = pool.rows.take(order.take(run_indices(starts, sizes)))
+        rows = window.rows.take(order.take(run_indices(starts, sizes)))
         return Grouped(stage, rows, offsets_of(sizes), slots if self.last_batch == "pad" else None)
 
     def options(self) -> Sequence[Any]:

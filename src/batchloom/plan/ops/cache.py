@@ -32,7 +32,7 @@ class _Collect(Job):
         column = block.compute(scope)
         if failures := column.failures():
             column = column.take(good_rows(len(column), failures))
-        scope.held = max(scope.held, len(column) * column.row_bytes())
+        scope.peak_bytes = max(scope.peak_bytes, len(column) * column.row_bytes())
         return _kept(column), failures
 
 
@@ -109,7 +109,7 @@ class Cache(Unary):
         return True
 
     @property
-    def feeders(self) -> Sequence[Node]:
+    def running_parents(self) -> Sequence[Node]:
         return () if self.filled else self.parents
 
     def length(self) -> Length:
@@ -132,7 +132,7 @@ class Cache(Unary):
         self.parent.prepare(runner)
         start, length, chunks = 0, self.parent.length(), self.parent.chunks(Walk(runner, size=64), None)
         with progress("Filling the cache", length if isinstance(length, int) else None) as advance:
-            for chunk, (column, failures) in runner.each(COLLECT, chunks, self.span):
+            for chunk, (column, failures) in runner.each(COLLECT, chunks, self.source_rows):
                 for row, failure in failures.items():
                     if not failure.skipped:
                         error = failure.to_raise()

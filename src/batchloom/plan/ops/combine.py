@@ -109,7 +109,7 @@ class Zip(Nary):
         cursors = cursor or [None] * len(self.sources)
         tapes = [Tape(partial(source.chunks, walk), inner) for source, inner in zip(self.sources, cursors, strict=True)]
         while all(tape.fill(1) for tape in tapes):
-            count = min(tape.held for tape in tapes)
+            count = min(tape.buffered for tape in tapes)
             parts = [tape.take(count) for tape in tapes]
             block = Zipped(self.layout, [part.block for part in parts], self.lead)
             yield Chunk(block, partial(_side_by_side, [part.places() for part in parts]))

@@ -16,7 +16,7 @@ from batchloom.columns.forms import Array
 from batchloom.plan.graph import rebuild, unsettled
 from batchloom.plan.node import Job, Length, Node, NoLength, Runner, Unary, Walk, is_endless, node
 from batchloom.plan.positions import Positions
-from batchloom.plan.windowed import NOTHING, Pool, Step, Survey, Windowed
+from batchloom.plan.windowed import NOTHING, Noting, Step, Window, Windowed
 
 
 class Judge(Job):
@@ -31,9 +31,9 @@ class Judge(Job):
     def settings(self) -> Any:
         return self.fn
 
-    def __call__(self, block: Block, scope: Scope) -> Survey:
+    def __call__(self, block: Block, scope: Scope) -> Noting:
         column = block.compute(scope)
-        scope.held = max(scope.held, len(column) * column.row_bytes())
+        scope.peak_bytes = max(scope.peak_bytes, len(column) * column.row_bytes())
         ready, predicate = Ready(column, block.origins), self.predicate
         if isinstance(predicate, Batched):
             verdicts = predicate.over(column, ready.origins, scope)
@@ -46,11 +46,11 @@ class Judge(Job):
         else:
             keep = verdicts.view() if isinstance(verdicts, Dense) else np.fromiter(verdicts.samples(), bool)
         if block.effort == Effort.GATHER and not failures:
-            return Survey({"keep": keep}, None)
+            return Noting({"keep": keep}, None)
         if isinstance(column, Objects):  # what is dropped need not travel back
             items = [item if kept else None for item, kept in zip(column.items, keep.tolist(), strict=True)]
             column = Objects(items, column.kept)
-        return Survey({"keep": keep}, column)
+        return Noting({"keep": keep}, column)
 
 
 class _Verdicts(Batched):
@@ -69,8 +69,8 @@ class Filter(Windowed):
     def job(self) -> Job:
         return self.judge
 
-    def step(self, pool: Pool) -> Step:
-        return Step(pool.rows.take(np.flatnonzero(pool.notes["keep"])))
+    def step(self, window: Window) -> Step:
+        return Step(window.rows.take(np.flatnonzero(window.notes["keep"])))
 
     def shuffled(self, shuffle: Callable[[Node], Node | None]) -> Node | None:
         parent = shuffle(self.parent)
@@ -94,7 +94,7 @@ class Sifted(Unary):
             return
         kept, start = [NOTHING], 0
         chunks = self.parent.chunks(Walk(runner), None)
-        for chunk, (notes, column) in runner.each(self.judge, chunks, self.span):
+        for chunk, (notes, column) in runner.each(self.judge, chunks, self.source_rows):
             kept.append(start + np.flatnonzero(notes["keep"]))
             start += len(chunk.block)
             # A row that failed before the filter fails again when it is read, but the predicate is not asked again.

@@ -18,7 +18,7 @@ from batchloom.columns.tables import from_tree
 from batchloom.plan.graph import nodes
 from batchloom.plan.node import Job, Length, node
 from batchloom.plan.ops.batch import Batch
-from batchloom.plan.windowed import Pool, Step, Survey, Windowed
+from batchloom.plan.windowed import Noting, Step, Window, Windowed
 
 
 class Expand(Job):
@@ -31,11 +31,13 @@ class Expand(Job):
     def settings(self) -> Any:
         return self.fn
 
-    def __call__(self, block: Block, scope: Scope) -> Survey:
+    def __call__(self, block: Block, scope: Scope) -> Noting:
         outputs = self.stage.call(self.stage.fn, block.rows(scope), block, scope)
         columns = [Objects([each]) if type(each) is Failure else each for each in outputs]
-        scope.held = max(scope.held, sum(len(column) * column.row_bytes() for column in columns[:1]) * len(columns))
-        return Survey({}, Objects(columns))
+        scope.peak_bytes = max(
+            scope.peak_bytes, sum(len(column) * column.row_bytes() for column in columns[:1]) * len(columns)
+        )
+        return Noting({}, Objects(columns))
 
 
 def flat_mapping(fn: Function, check: Function) -> Expand:
@@ -66,12 +68,12 @@ class FlatMap(Windowed):
     def job(self) -> Job:
         return self.expand
 
-    def step(self, pool: Pool) -> Step:
-        columns: list[Column] = list(pool.rows.rows(Scope()))
+    def step(self, window: Window) -> Step:
+        columns: list[Column] = list(window.rows.rows(Scope()))
         counts = np.fromiter(map(len, columns), np.int64, len(columns))
         if not counts.any():
             return Step(None)
-        origins = pool.rows.origins.take(np.repeat(np.arange(len(counts)), counts))
+        origins = window.rows.origins.take(np.repeat(np.arange(len(counts)), counts))
         return Step(Ready(concatenate([column for column in columns if len(column)]), origins))
 
 
@@ -80,11 +82,11 @@ class Unbatch(FlatMap):
     kind = "unbatch"
 
     @property
-    def span(self) -> int:
-        return self.parent.parent.span if isinstance(self.parent, Batch) else 1
+    def source_rows(self) -> int:
+        return self.parent.parent.source_rows if isinstance(self.parent, Batch) else 1
 
     def input_size(self, wanted: int) -> int:
-        return max(1, wanted // self.parent.span)
+        return max(1, wanted // self.parent.source_rows)
 
     def length(self) -> Length:
         batch = self.parent

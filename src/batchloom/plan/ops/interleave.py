@@ -69,9 +69,9 @@ class Interleave(Unary, Seeded):
             rounds = max(1, SCAN_ROWS // self.width)
             for place in [*range(turn, self.width), *range(turn)]:
                 other = slots[place]
-                if other is not None and other.tape.held:
+                if other is not None and other.tape.buffered:
                     ready.append(place)
-                    rounds = min(rounds, other.tape.held)
+                    rounds = min(rounds, other.tape.buffered)
                 elif other is not None or inputs.fill(1):
                     rounds = 1
                     break

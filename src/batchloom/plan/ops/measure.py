@@ -16,7 +16,7 @@ from batchloom.columns.forms import Array
 from batchloom.columns.layout import Path, field_name
 from batchloom.columns.lengths import leaves, sequence_lengths
 from batchloom.columns.pad import Pad
-from batchloom.plan.side_reads import Surveyor
+from batchloom.plan.side_reads import NoteTaker
 from batchloom.plan.windowed import Notes
 
 LONGEST, BY = "longest", "by="
@@ -57,7 +57,7 @@ class PadToBoundaries:
         return rounded if field_name(path) in self.varying else np.where(shortest < longest, rounded, longest)
 
 
-class Measurer(Surveyor):
+class Measurer(NoteTaker):
     """Notes, for each field of sequences: its lengths, the widths that they pad to, and its last boundary."""
 
     def __init__(self, by: Any, pad: Any, boundaries: Boundaries | None) -> None:

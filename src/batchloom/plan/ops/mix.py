@@ -120,9 +120,10 @@ class Mix(Nary, Seeded):
     def _until(self, tapes: list[Tape], turns: list[Array], step: int) -> int:
         """How many of the next `step` positions come before the end."""
         if self.until == "first":
-            held = [tape.fill(len(rows)) for tape, rows in zip(tapes, turns, strict=True)]
+            buffered = [tape.fill(len(rows)) for tape, rows in zip(tapes, turns, strict=True)]
             return min(
-                (int(rows[count]) for rows, count in zip(turns, held, strict=True) if count < len(rows)), default=step
+                (int(rows[count]) for rows, count in zip(turns, buffered, strict=True) if count < len(rows)),
+                default=step,
             )
         ends = []
         for tape, rows in zip(tapes, turns, strict=True):

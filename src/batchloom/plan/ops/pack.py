@@ -17,8 +17,8 @@ from batchloom.columns.lengths import sequence_lengths
 from batchloom.columns.stacking import split
 from batchloom.plan.chunks import Tape
 from batchloom.plan.node import Job, node
-from batchloom.plan.side_reads import Surveyor, after_failures, failures_in
-from batchloom.plan.windowed import Notes, Pool, Step, Windowed, budget_window
+from batchloom.plan.side_reads import NoteTaker, after_failures, failures_in
+from batchloom.plan.windowed import Notes, Step, Window, Windowed, budget_window
 
 OPEN_ROWS = 32
 WINDOW_ROWS = 512
@@ -26,7 +26,7 @@ WINDOW_ROWS = 512
 MAX_WINDOW_SAMPLES = 1 << 14
 
 
-class Counter(Surveyor):
+class Counter(NoteTaker):
     """Notes each sample's length, which all its fields must share."""
 
     def no_notes(self) -> Notes:
@@ -66,8 +66,8 @@ class Pack(Windowed):
     overlong: str
 
     @property
-    def span(self) -> int:
-        return 16 * self.parent.span
+    def source_rows(self) -> int:
+        return 16 * self.parent.source_rows
 
     def job(self) -> Job:
         return COUNTER
@@ -78,14 +78,14 @@ class Pack(Windowed):
     def input_size(self, wanted: int) -> int:
         return 256
 
-    def window(self, tape: Tape) -> tuple[int, bool]:
+    def next_window(self, tape: Tape) -> tuple[int, bool]:
         return budget_window(tape, MAX_WINDOW_SAMPLES, "length", WINDOW_ROWS * self.stage.length)
 
-    def step(self, pool: Pool) -> Step:
-        width, lengths, failures = self.stage.length, pool.notes["length"], failures_in(pool)
+    def step(self, window: Window) -> Step:
+        width, lengths, failures = self.stage.length, window.notes["length"], failures_in(window)
         if self.overlong == "error":
             for row in np.flatnonzero(lengths > width).tolist():
-                origins = pool.rows.take(slice(row, row + 1)).origins
+                origins = window.rows.take(slice(row, row + 1)).origins
                 cause = f"{origins.name(0)} has length {lengths[row]}, which does not fit a row of {width}"
                 error = ValueError(f"{cause}. Pass overlong='truncate' or overlong='split'.")
                 failures[row] = origins.failure(0, error, "pack")
@@ -96,25 +96,25 @@ class Pack(Windowed):
         # A sample is cut into pieces of a row each, and a rest. Only a rest is ever carried.
         stops = -(-lengths // width)
         firsts = np.zeros_like(stops)
-        firsts[: pool.carried] = stops[: pool.carried] - 1
+        firsts[: window.carried] = stops[: window.carried] - 1
         samples = np.arange(len(lengths)).repeat(stops - firsts)
         skips = run_indices(firsts, stops - firsts) * width
         counts = np.minimum(lengths.take(samples) - skips, width)
 
         room, numbers, rows = np.zeros(OPEN_ROWS, np.int64), np.full(OPEN_ROWS, -1), np.empty_like(counts)
         done = np.ones(best_fit.for_rows(len(counts))(counts, width, room, numbers, rows), bool)
-        done[numbers[room > width // 256]] = pool.last
+        done[numbers[room > width // 256]] = window.last
         leaving = done.take(rows)
         order = np.flatnonzero(leaving)
         order = order[np.argsort(rows.take(order).astype(np.min_scalar_type(len(done))), kind="stable")]
         outputs = None
         if len(order):
-            block = pool.rows.take(samples.take(order))
+            block = window.rows.take(samples.take(order))
             extents = (Ready(Dense(each.take(order)), block.origins) for each in (skips, counts))
             outputs = Grouped(
                 self.stage, Zipped(tuple_layout(3), [block, *extents]), offsets_of(np.bincount(rows)[done])
             )
-        return Step(after_failures(pool, failures, outputs), samples[~leaving])
+        return Step(after_failures(window, failures, outputs), samples[~leaving])
 
     def options(self) -> Sequence[Any]:
         return self.stage.length, self.overlong

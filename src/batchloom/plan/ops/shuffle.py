@@ -21,7 +21,7 @@ from batchloom.plan.ops.map import Map
 from batchloom.plan.ops.select import Select
 from batchloom.plan.paging import Paged, Pages, is_scan, pages_of
 from batchloom.plan.positions import Positions
-from batchloom.plan.windowed import Pool, Step, Windowed, fixed_window
+from batchloom.plan.windowed import Step, Window, Windowed, fixed_window
 
 
 class Reshuffling(Seeded):
@@ -51,16 +51,16 @@ class Shuffle(Unary, Reshuffling):
 
 
 class _Round(NamedTuple):
-    """An epoch's pages in order, where each begins, and which of them begin windows."""
+    """An epoch's pages in order, where each begins, and which of them begin pools."""
 
     pages: Array
     starts: Array
-    windows: Array
+    pools: Array
 
 
 @node
 class PageShuffle(Shuffle, Paged):
-    """Shuffles pages, then the rows of each window of them. Rows that are cheap to read get a full shuffle.
+    """Shuffles pages, then the rows of each pool of them. Rows that are cheap to read get a full shuffle.
 
     Which it is may be known only once a filter has run, so that is not decided when the plan is made.
     """
@@ -71,12 +71,12 @@ class PageShuffle(Shuffle, Paged):
 
     @property
     def pages(self) -> Pages | None:
-        """Its windows, if they are the same in every epoch."""
+        """Its pools, if they are the same in every epoch."""
         if self.below is None or self.reshuffle or self.seed is None:
             return None
-        _, starts, windows = self._round(int(self.epoch_key(0)))
-        count = len(windows) - 1
-        return Pages(starts[windows], np.ones(count), np.zeros(count, bool), 1, lambda wanted: None)
+        _, starts, pools = self._round(int(self.epoch_key(0)))
+        count = len(pools) - 1
+        return Pages(starts[pools], np.ones(count), np.zeros(count, bool), 1, lambda wanted: None)
 
     @cached_property
     def _round(self) -> Callable[[int], _Round]:
@@ -85,8 +85,8 @@ class PageShuffle(Shuffle, Paged):
 
         @lru_cache(2)
         def of(key: int) -> _Round:
-            order, windows = pages.windows(key)
-            return _Round(order, offsets_of(np.diff(pages.edges)[order]), windows)
+            order, pools = pages.pools(key)
+            return _Round(order, offsets_of(np.diff(pages.edges)[order]), pools)
 
         return of
 
@@ -105,22 +105,22 @@ class PageShuffle(Shuffle, Paged):
     def _moved(self, epoch: int, numbers: Array) -> Array:
         assert self.below is not None
         key = int(self.epoch_key(epoch))
-        pages, starts, windows = self._round(key)
-        moved, edges = np.empty_like(numbers), starts[windows]
-        for window, where, inner in locate(numbers, edges):
-            size = int(edges[window + 1] - edges[window])
-            moved[where] = edges[window] + permute(inner, size, fold(fold(key, 0), window))
+        pages, starts, pools = self._round(key)
+        moved, edges = np.empty_like(numbers), starts[pools]
+        for pool, where, inner in locate(numbers, edges):
+            size = int(edges[pool + 1] - edges[pool])
+            moved[where] = edges[pool] + permute(inner, size, fold(fold(key, 0), pool))
         slots = starts.searchsorted(moved, "right") - 1
         return moved - starts[slots] + self.below.edges[pages[slots]]
 
     def _warm(self, epoch: int, number: int, ahead: bool) -> None:
-        """Ask for a whole window, so that chains are read in order; and from its middle on, for the next as well."""
+        """Ask for a whole pool, so that chains are read in order; and from its middle on, for the next as well."""
         assert self.below is not None
-        pages, starts, windows = self._round(int(self.epoch_key(epoch)))
-        edges = starts[windows]
-        window = int(edges.searchsorted(number, "right")) - 1
-        ahead &= window + 2 < len(edges) and bool(2 * number >= edges[window] + edges[window + 1])
-        wanted = pages[windows[window] : windows[window + 1 + ahead]]
+        pages, starts, pools = self._round(int(self.epoch_key(epoch)))
+        edges = starts[pools]
+        pool = int(edges.searchsorted(number, "right")) - 1
+        ahead &= pool + 2 < len(edges) and bool(2 * number >= edges[pool] + edges[pool + 1])
+        wanted = pages[pools[pool] : pools[pool + 1 + ahead]]
         if self.below.weights[wanted].sum() <= 2.15:  # large pages may leave no room for so much
             self.below.warm(wanted.tolist())
 
@@ -164,26 +164,26 @@ class BufferShuffle(Windowed, Reshuffling):
     def input_size(self, wanted: int) -> int:
         return max(self.size // 2, 128)
 
-    def window(self, tape: Tape) -> tuple[int, bool]:
+    def next_window(self, tape: Tape) -> tuple[int, bool]:
         return fixed_window(tape, self.input_size(0))
 
     def _slots(self, numbers: Array, epoch: int) -> Array:
         return (fold(self.epoch_key(epoch), numbers) % np.uint64(self.size)).view(np.int64)
 
-    def step(self, pool: Pool) -> Step:
-        count = len(pool.rows)
+    def step(self, window: Window) -> Step:
+        count = len(window.rows)
         buffer, arriving = np.arange(min(count, self.size)), np.arange(self.size, max(count, self.size))
-        slots = self._slots(arriving + (pool.start - pool.carried), pool.epoch)
+        slots = self._slots(arriving + (window.start - window.carried), window.epoch)
         # A row pushes out the one that came to its slot before it: an earlier arrival, or else the buffer's.
         order = np.argsort(slots, kind="stable")
         leaving = slots.copy()
         follows = np.flatnonzero(slots[order[1:]] == slots[order[:-1]])
         leaving[order[follows + 1]] = arriving[order[follows]]
         np.maximum.at(buffer, slots, arriving)
-        if not pool.last:
-            return Step(pool.rows.take(leaving), buffer)
-        rest = buffer[permutation(len(buffer), int(fold(self.epoch_key(pool.epoch), 0)))]
-        return Step(pool.rows.take(np.concatenate([leaving, rest])))
+        if not window.last:
+            return Step(window.rows.take(leaving), buffer)
+        rest = buffer[permutation(len(buffer), int(fold(self.epoch_key(window.epoch), 0)))]
+        return Step(window.rows.take(np.concatenate([leaving, rest])))
 
     def recall(self, oldest: int, start: int, epoch: int) -> Array:
         buffer, arrived = np.arange(min(start, self.size)), np.arange(max(oldest, self.size), start)

@@ -18,7 +18,7 @@ from batchloom.plan.graph import unsettled
 from batchloom.plan.node import SCAN_ROWS, Job, Length, Node, Unary, node
 from batchloom.plan.positions import Positions
 from batchloom.plan.side_reads import Labeller, failures_in, label_codes
-from batchloom.plan.windowed import Pool, Step, Windowed
+from batchloom.plan.windowed import Step, Window, Windowed
 
 
 def _each_dense(column: Column, count: int, change: Any) -> Column | None:
@@ -74,7 +74,7 @@ def _changes(labels: Array) -> Array:
 
 
 @node
-class Window(Unary):
+class Slide(Unary):
     kind = "window"
     size: int
     shift: int
@@ -82,8 +82,8 @@ class Window(Unary):
     """Where the windows start, if groups make that irregular."""
 
     @property
-    def span(self) -> int:
-        return self.size * self.parent.span if self._strided() is None else 1
+    def source_rows(self) -> int:
+        return self.size * self.parent.source_rows if self._strided() is None else 1
 
     def length(self) -> Length:
         length = self.parent.length()
@@ -118,7 +118,7 @@ class Window(Unary):
 
 
 @node
-class StreamWindow(Windowed):
+class StreamSlide(Windowed):
     """The carry is the rows that a later window can reach back to; the memo, how far the first is into its group."""
 
     kind = "window"
@@ -128,8 +128,8 @@ class StreamWindow(Windowed):
     labeller: Labeller | None
 
     @property
-    def span(self) -> int:
-        return self.size * self.parent.span
+    def source_rows(self) -> int:
+        return self.size * self.parent.source_rows
 
     def job(self) -> Job | None:
         return self.labeller
@@ -140,20 +140,20 @@ class StreamWindow(Windowed):
     def input_size(self, wanted: int) -> int:
         return wanted * self.shift
 
-    def window(self, tape: Tape) -> tuple[int, bool]:
-        held, last = super().window(tape)
-        return min(held, max(self.shift, 4 * SCAN_ROWS * self.shift // self.size)), last
+    def next_window(self, tape: Tape) -> tuple[int, bool]:
+        buffered, last = super().next_window(tape)
+        return min(buffered, max(self.shift, 4 * SCAN_ROWS * self.shift // self.size)), last
 
-    def step(self, pool: Pool) -> Step:
-        count = len(pool.rows)
-        changes = np.zeros(count, bool) if self.labeller is None else _changes(pool.notes["label"])
-        for failure in failures_in(pool).values():
+    def step(self, window: Window) -> Step:
+        count = len(window.rows)
+        changes = np.zeros(count, bool) if self.labeller is None else _changes(window.notes["label"])
+        for failure in failures_in(window).values():
             if not failure.skipped:
                 raise failure.to_raise()
-        starts, depth = _starts(changes, self.size, self.shift, pool.memo or 0)
-        rows, bounds = _runs(starts[starts + self.size > pool.carried], self.size)
+        starts, depth = _starts(changes, self.size, self.shift, window.memo or 0)
+        rows, bounds = _runs(starts[starts + self.size > window.carried], self.size)
         first = max(0, count - max(1, self.size - 1))
-        outputs = Grouped(STACK, pool.rows.take(rows), bounds) if len(rows) else None
+        outputs = Grouped(STACK, window.rows.take(rows), bounds) if len(rows) else None
         return Step(outputs, np.arange(first, count), int(depth[first]))
 
     def recall(self, oldest: int, start: int, epoch: int) -> Array:
@@ -163,14 +163,14 @@ class StreamWindow(Windowed):
         return self.size, self.shift, self.labeller is not None
 
 
-def windows(parent: Node, size: int, shift: int, group: Any) -> Node:
+def sliding(parent: Node, size: int, shift: int, group: Any) -> Node:
     if parent.indexed and group is None:
-        return Window(parent, size, shift)
+        return Slide(parent, size, shift)
     if not parent.indexed or not isinstance(parent.length(), int) or unsettled(parent, orders_only=False):
-        return StreamWindow(parent, size, shift, None if group is None else Labeller("window", group))
+        return StreamSlide(parent, size, shift, None if group is None else Labeller("window", group))
     codes = label_codes(parent, group, "group")
     changes = _changes(codes)
     starts, _ = _starts(changes, size, shift)
     if not len(starts) and len(codes) and np.bincount(codes + 1).max() >= size:
         raise ValueError(f"no {size} consecutive samples share their {group!r}. Sort the data by that field first.")
-    return Window(parent, size, shift, starts)
+    return Slide(parent, size, shift, starts)

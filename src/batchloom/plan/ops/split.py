@@ -17,7 +17,7 @@ from batchloom.plan.ops.shuffle import Shuffle
 from batchloom.plan.ops.slice import Slice
 from batchloom.plan.paging import pages_of
 from batchloom.plan.side_reads import label_codes
-from batchloom.plan.windowed import Pool, Step, Windowed
+from batchloom.plan.windowed import Step, Window, Windowed
 
 
 @node
@@ -36,11 +36,11 @@ class StreamPart(Windowed):
     part: int
     key: int
 
-    def step(self, pool: Pool) -> Step:
+    def step(self, window: Window) -> Step:
         parts = [part for part, fraction in enumerate(self.fractions) if fraction]
         quota = Quota([self.fractions[part] for part in parts], self.key)
-        dealt = quota.deal(np.arange(pool.start, pool.start + len(pool.rows)))
-        return Step(next((pool.rows.take(rows) for source, rows, _ in dealt if parts[source] == self.part), None))
+        dealt = quota.deal(np.arange(window.start, window.start + len(window.rows)))
+        return Step(next((window.rows.take(rows) for source, rows, _ in dealt if parts[source] == self.part), None))
 
     def options(self) -> Sequence[Any]:
         return *self.fractions, self.part, self.key

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.forms import Array
-from batchloom.runtime.executors.shared_memory import Pool
+from batchloom.runtime.executors.shared_memory import Arena
 
-POOL_BYTES = 1 << 31
+ARENA_BYTES = 1 << 31
 """Address space for each direction. Only the pages that are used cost memory."""
-MAPPING_BYTES = mmap.ALLOCATIONGRANULARITY + 2 * POOL_BYTES
+MAPPING_BYTES = mmap.ALLOCATIONGRANULARITY + 2 * ARENA_BYTES
 BULK = 1 << 15
 """From this size on, a buffer goes by shared memory."""
 
@@ -25,16 +25,16 @@ BULK = 1 << 15
 class Channel:
     """Each end owns half of `memory`, and lends parts of it to the other until the last view there has died.
 
-    With no memory, or when the pool has run out, buffers are copied through the pipe.
+    With no memory, or when the arena has run out, buffers are copied through the pipe.
     """
 
     def __init__(self, connection: Connection, memory: mmap.mmap | None, half: int) -> None:
         self.connection, self.memory = connection, memory
-        self.pool: Pool | None = None
+        self.arena: Arena | None = None
         self.trail: MutableSequence[int] = [0, 0]
         if memory is not None:
-            start = mmap.ALLOCATIONGRANULARITY + half * POOL_BYTES
-            self.pool = Pool(memory, start, start + POOL_BYTES)
+            start = mmap.ALLOCATIONGRANULARITY + half * ARENA_BYTES
+            self.arena = Arena(memory, start, start + ARENA_BYTES)
             self.trail = memoryview(memory)[:16].cast("q")  # type: ignore[assignment]
         self.lent: dict[int, memoryview] = {}
         self.returned: deque[int] = deque()
@@ -46,12 +46,12 @@ class Channel:
         self.connection.send_bytes(pickle.dumps((header, parts, returned), protocol=5))
 
     def _lend(self, buffer: memoryview) -> Any:
-        if self.pool is not None and buffer.nbytes >= BULK:
-            offset = self.pool.offset(buffer)
-            if offset is None and (part := self.pool.allocate(buffer.nbytes)) is not None:
+        if self.arena is not None and buffer.nbytes >= BULK:
+            offset = self.arena.offset(buffer)
+            if offset is None and (part := self.arena.allocate(buffer.nbytes)) is not None:
                 part[:] = np.frombuffer(buffer, np.uint8)
                 buffer = part.data
-                offset = self.pool.offset(buffer)
+                offset = self.arena.offset(buffer)
             if offset is not None:
                 self.lent[token := next(self.tokens)] = buffer
                 return token, offset, buffer.nbytes
@@ -72,5 +72,5 @@ class Channel:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """An array that can be sent without a copy, if there is room."""
         size = math.prod(shape) * dtype.itemsize
-        part = self.pool.allocate(size) if self.pool is not None and size >= BULK and not dtype.hasobject else None
+        part = self.arena.allocate(size) if self.arena is not None and size >= BULK and not dtype.hasobject else None
         return np.empty(shape, dtype) if part is None else part.view(dtype).reshape(shape)

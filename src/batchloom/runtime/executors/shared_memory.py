@@ -46,7 +46,7 @@ def attach(descriptor: int, places: Sequence[tuple[int, int]]) -> list[memoryvie
     return [whole[start : start + size] for start, size in places]
 
 
-class Pool:
+class Arena:
     """Hands out parts of a mapping. A part is reused once the last view of it has died."""
 
     def __init__(self, memory: mmap.mmap, start: int, stop: int) -> None:
@@ -55,7 +55,7 @@ class Pool:
         self.free: defaultdict[int, deque[int]] = defaultdict(deque)
 
     def allocate(self, size: int) -> Array | None:
-        """`size` bytes, or None if the pool has run out."""
+        """`size` bytes, or None if the arena has run out."""
         step = max(mmap.PAGESIZE, 1 << size.bit_length() >> 3)
         rounded = -(-size // step) * step
         free = self.free[rounded]
@@ -70,7 +70,7 @@ class Pool:
         return part
 
     def offset(self, buffer: memoryview) -> int | None:
-        """Where `buffer` starts, if it lies in this pool."""
+        """Where `buffer` starts, if it lies in this arena."""
         offset = _address(buffer) - self.address
         return offset if self.start <= offset < self.stop else None
 
