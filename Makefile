@@ -33,3 +33,6 @@ benchmark: .venv-benchmarks/.package
 .venv/.tests: .venv/.package $(wildcard tests/requirements/*.txt)
 	$(BIN)/pip install -q $(addprefix -r ,$(wildcard tests/requirements/*.txt))
 	touch $@
+
+# Slower checks, each in an environment of its own.
+include $(wildcard tests/slow/*.mk)

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from batchloom.blocks.waiting import StallWarning
 from batchloom.columns.collators import Collator, collate, pad_sequence
 from batchloom.columns.failure import Failure
 from batchloom.columns.pad import AsList, Pad, Ragged
@@ -11,7 +12,6 @@ from batchloom.dataset import ArrayDataset, Dataset
 from batchloom.loader import DataLoader
 from batchloom.order.samplers import BatchSampler, RandomSampler, SequentialSampler
 from batchloom.runtime.meter import Stats
-from batchloom.runtime.runner import StallWarning
 from batchloom.runtime.spec import Spec
 
 if TYPE_CHECKING:

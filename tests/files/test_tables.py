@@ -48,13 +48,13 @@ def test_every_type_keeps_its_values_and_shape_and_a_gap_is_none(name, tmp_path)
 
 
 @pytest.mark.parametrize("name", WRITE)
-def test_batches_keep_dtypes_and_do_not_depend_on_gaps_in_other_batches(name, tmp_path):
+def test_a_column_has_one_dtype_in_batches_with_and_without_gaps(name, tmp_path):
     names = ["int8", "list", "pairs", "day"]
     table = pa.table({key: pa.array(*COLUMNS[key]) for key in COLUMNS})
     first, second, _ = bl.read(saved(tmp_path, name, WRITE[name](table)), columns=names).padded_batch(2)
     assert exact(first) == exact(
         {
-            "int8": np.array([1, -2], np.int8),
+            "int8": np.array([1, -2], object),
             "list": np.array([[1], [0]], np.int16),
             "pairs": np.array([[[1, 2]], [[0, 0]]], np.int32),
             "day": np.array(["2024-01-01", "2024-01-02"], "M8[D]"),

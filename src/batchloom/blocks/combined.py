@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Effort
+from batchloom.blocks.block import Block, Effort, Mapped, Ready, RowStage
 from batchloom.blocks.origins import Origins, join_origins
 from batchloom.blocks.scope import Scope
-from batchloom.columns.column import Column, Rows, pick, struct
+from batchloom.columns.column import Column, Objects, Rows, good_rows, pick, struct
 from batchloom.columns.failure import Failure
 from batchloom.columns.forms import Array
 from batchloom.columns.joining import concatenate
@@ -83,6 +83,18 @@ def scattered(pieces: Sequence[tuple[Block, Array]]) -> Block:
     order = np.empty_like(places)
     order[places] = np.arange(len(places))
     return Joined([block for block, _ in pieces], order)
+
+
+def around_holes(
+    good: Callable[[Origins], Block], failures: dict[int, Failure], origins: Origins, stage: RowStage | None = None
+) -> Block:
+    """The rows of `origins`: the `failures` at their places, put through any `stage`, and `good` ones between."""
+    if not failures:
+        return good(origins)
+    rows, bad = good_rows(len(origins.numbers), failures), np.array(list(failures))
+    holes: Block = Ready(Objects(list(failures.values())), origins.take(bad))
+    pieces = [(good(origins.take(rows)), rows)] if len(rows) else []
+    return scattered([*pieces, (holes if stage is None else Mapped(stage, holes), bad)])
 
 
 def join(blocks: Sequence[Block]) -> Block:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.columns.column import GATHER_BYTES, Column, Dense, Jagged, Objects, Promoted, Struct, slices
+from batchloom.columns.column import GATHER_BYTES, Column, Dense, Jagged, Objects, Struct, slices
 from batchloom.columns.forms import PYTHON, Array, Form, to_numpy
+from batchloom.columns.gaps import Gapped, as_batched
 from batchloom.columns.layout import FieldError, Layout, Path, field_name, spread, tuple_layout
 from batchloom.columns.pad import AsList, Pad, Ragged, Unset
 from batchloom.columns.padding import Cuts, Geometry, RoundUp, extent, pad_jagged, pad_uneven, shapes_of
@@ -54,6 +55,7 @@ def _refuse_fields_in_a_list(sample: list[Any], name: Namer) -> None:
 
 
 def _stacked(column: Column, name: Namer, path: Path) -> Any:
+    column = as_batched(column)
     if isinstance(column, Objects):
         column = stack(column, name, path)
     if isinstance(column, Dense):
@@ -61,8 +63,6 @@ def _stacked(column: Column, name: Namer, path: Path) -> Any:
     if isinstance(column, Struct):
         pairs = zip(column.layout.keys, column.fields, strict=True)
         return column.layout.build([_stacked(part, name, (*path, key)) for key, part in pairs])
-    if isinstance(column, Promoted):
-        return _stacked(column.stacked, name, path)
     if isinstance(column, Jagged):
         if (column.lengths == column.lengths[0]).all():
             shape = (len(column), column.lengths[0], *column.values.shape[1:])
@@ -81,8 +81,7 @@ def _stacked(column: Column, name: Namer, path: Path) -> Any:
 
 
 def _field(column: Column, cuts: Cuts, pad: Any, path: Path) -> Field:
-    if isinstance(column, Promoted):
-        column = column.stacked
+    column = as_batched(column)
     if isinstance(column, Objects):
         column = stack(column, cuts.name, path)
     if isinstance(column, Struct):
@@ -113,6 +112,8 @@ def _field(column: Column, cuts: Cuts, pad: Any, path: Path) -> Field:
 
 def holds_samples(column: Column) -> bool:
     """Whether any part of `column` is still samples. Those go to `batch`, so that no batch affects another."""
+    if isinstance(column, Gapped):
+        return not column.is_scalar
     return isinstance(column, Objects) or (isinstance(column, Struct) and any(map(holds_samples, column.fields)))
 
 

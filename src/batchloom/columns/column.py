@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
@@ -143,6 +143,13 @@ class Jagged(Column):
         values = np.empty((offsets[-1], *self.values.shape[1:]), self.values.dtype)
         return RunCopier(self.values, self.starts, self.lengths, offsets[:-1]).into(values, 0, len(self)), offsets
 
+    def view(self) -> Array:
+        """The rows' values one after another, for reading only."""
+        offsets = offsets_of(self.lengths)
+        if len(self) and np.array_equal(self.starts - self.starts[0], offsets[:-1]):
+            return self.values[self.starts[0] : self.starts[0] + offsets[-1]]
+        return self.gather()[0]
+
     def samples(self) -> Iterator[Any]:
         runs = zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
         values = self.values
@@ -241,6 +248,13 @@ def struct(layout: Layout, fields: Sequence[Column], count: int) -> Column:
             if row not in failures or failures[row].skipped:
                 failures[row] = failure
     return Objects([failures.get(row, sample) for row, sample in enumerate(whole.samples())]) if failures else whole
+
+
+def each_field(change: Callable[[Column], Column], column: Column) -> Column:
+    """`column` with `change` applied to each field that has none of its own."""
+    if not isinstance(column, Struct):
+        return change(column)
+    return Struct(column.layout, [each_field(change, field) for field in column.fields], len(column))
 
 
 def good_rows(count: int, failures: Iterable[int]) -> Array:

@@ -6,7 +6,8 @@ from typing import TypeGuard, TypeVar
 
 import numpy as np
 
-from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct
+from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct, each_field
+from batchloom.columns.gaps import Gapped
 
 C = TypeVar("C", bound=Column)
 
@@ -17,6 +18,7 @@ def all_are(columns: Sequence[Column], kind: type[C]) -> TypeGuard[Sequence[C]]:
 
 def concatenate(columns: Sequence[Column]) -> Column:
     """One column of all the rows. Columns that differ in kind become samples, for collation to reconcile."""
+    columns = [column for column in columns if len(column)] or columns[:1] or [Objects([])]
     if len(columns) == 1:
         return columns[0]
     if (joined := concatenate_lazily(columns)) is not None:
@@ -24,20 +26,40 @@ def concatenate(columns: Sequence[Column]) -> Column:
     if all_are(columns, Struct) and _alike(columns):
         fields = zip(*(column.fields for column in columns), strict=True)
         return Struct(columns[0].layout, [concatenate(parts) for parts in fields], sum(map(len, columns)))
+    if any(isinstance(column, Gapped) for column in columns):
+        gapped = [each if isinstance(each, Gapped) else Gapped(each, np.ones(len(each), bool)) for each in columns]
+        if not isinstance(values := concatenate([each.values for each in gapped]), Objects):
+            return Gapped(values, np.concatenate([each.valid for each in gapped]))
     if all_are(columns, Dense) and len({(c.array.dtype, c.array.shape[1:], c.form) for c in columns}) == 1:
         return Dense(np.concatenate([column.view() for column in columns]), columns[0].form, owned=True)
     runs = [Jagged.of(c) for c in columns if isinstance(c, Jagged) or (isinstance(c, Dense) and c.array.ndim > 1)]
     if len(runs) == len(columns) and len({(c.values.dtype, c.values.shape[1:], c.form) for c in runs}) == 1:
-        values = np.concatenate([column.gather()[0] for column in runs])
-        return Jagged.packed(values, np.concatenate([column.lengths for column in runs]), runs[0].form)
-    return Objects(list(chain.from_iterable(column.samples() for column in columns)))
+        flat = np.concatenate([column.view() for column in runs])
+        return Jagged.packed(flat, np.concatenate([column.lengths for column in runs]), runs[0].form)
+    return _chained([each if isinstance(each, Objects) else Objects(list(each.samples())) for each in columns])
+
+
+def joined_to_keep(columns: Sequence[Column]) -> Column:
+    """The same in a form that can be read again and again."""
+    return each_field(_kept, concatenate(columns))
+
+
+def _kept(column: Column) -> Column:
+    if isinstance(column, Gapped):
+        return Gapped(each_field(_kept, column.values), column.valid)
+    if isinstance(column, Objects):
+        return Objects(column.items, kept=True)
+    return Dense(column.array, column.form, column.index) if isinstance(column, Dense) else column
+
+
+def _chained(columns: Sequence[Objects]) -> Objects:
+    return Objects(list(chain.from_iterable(each.items for each in columns)), any(each.kept for each in columns))
 
 
 def concatenate_lazily(columns: Sequence[Column]) -> Column | None:
     """The same if it takes no copy of any values, as for rows of one array; otherwise None."""
     if all_are(columns, Objects):
-        items = list(chain.from_iterable(column.items for column in columns))
-        return Objects(items, any(column.kept for column in columns))
+        return _chained(columns)
     if all_are(columns, Dense):
         indices = [c.index for c in columns if c.index is not None and c.array is columns[0].array]
         if len(indices) == len(columns) and len({column.form for column in columns}) == 1:
@@ -46,6 +68,9 @@ def concatenate_lazily(columns: Sequence[Column]) -> Column | None:
         starts = np.concatenate([column.starts for column in columns])
         lengths = np.concatenate([column.lengths for column in columns])
         return Jagged(columns[0].values, starts, lengths, columns[0].form)
+    elif all_are(columns, Gapped):
+        if (values := concatenate_lazily([column.values for column in columns])) is not None:
+            return Gapped(values, np.concatenate([column.valid for column in columns]))
     elif all_are(columns, Promoted):
         if (stacked := concatenate_lazily([column.stacked for column in columns])) is not None:
             return Promoted(concatenate([column.given for column in columns]), stacked)

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.collation import field_pads
-from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct
+from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct
 from batchloom.columns.forms import Array
+from batchloom.columns.gaps import as_batched
 from batchloom.columns.layout import Path
 from batchloom.columns.stacking import Namer, split
 
 
 def leaves(column: Column, name: Namer, pad: Any = None, path: Path = ()) -> Iterator[tuple[Path, Column, Any]]:
     """Each field that has none of its own, with its part of the normalised `pad`."""
-    if isinstance(column, Objects):
+    if isinstance(column := as_batched(column), Objects):
         column = split(column, name, path)
     if not isinstance(column, Struct):
-        yield path, column.stacked if isinstance(column, Promoted) else column, pad
+        yield path, column, pad
         return
     for key, field, own in zip(column.layout.keys, column.fields, field_pads(pad, column.layout), strict=True):
         yield from leaves(field, name, own, (*path, key))

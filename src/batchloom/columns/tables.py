@@ -9,6 +9,7 @@ import numpy as np
 from batchloom.columns import memory
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct
 from batchloom.columns.forms import PYTHON, is_array_type, is_tensor_type, to_numpy
+from batchloom.columns.gaps import as_batched
 from batchloom.columns.layout import Path, field_name, layout_of
 from batchloom.columns.pad import Ragged
 from batchloom.columns.snapshot import snapshot
@@ -106,9 +107,7 @@ def uniform(items: Sequence[Any], kinds: set[type]) -> bool:
 def to_tree(column: Column) -> Any:
     """What a batched function receives: arrays for numbers, and lists for text, objects and uneven rows."""
     given = column
-    if isinstance(column, Promoted):
-        column = column.stacked
-    elif isinstance(column, Objects):
+    if isinstance(column := as_batched(column), Objects):
         column = stack(column)
     if isinstance(column, Struct):
         return column.layout.build([to_tree(field) for field in column.fields])

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -10,13 +9,14 @@ import numpy as np
 
 from batchloom.blocks.block import Stage
 from batchloom.blocks.progress import progress
+from batchloom.blocks.threads import threaded_map
 from batchloom.columns.failure import Failure
 from batchloom.columns.kernels import offsets_of
 from batchloom.files import index_cache
-from batchloom.files.concurrency import REQUESTS, in_order
 from batchloom.files.format import Decoded, Fault, Format, Index, Scanned
 from batchloom.files.limits import FileError
 from batchloom.files.paths import File
+from batchloom.files.requests import REQUESTS
 
 MAX_OPEN_CHAINS, CHAINS = 16, 0.2
 """How many chains a shuffle keeps open, and the share of the budget that they may hold."""
@@ -122,7 +122,7 @@ def indexed(format: Format, files: Sequence[File]) -> tuple[Catalog, dict[int, C
     # A large file is parsed on all cores. Small, compressed and remote ones are better taken side by side.
     threads = 2 if all(file.local for file in files) else REQUESTS
     with progress(f"Indexing {files[0].base if len(files) == 1 else f'{len(files):,} files'}", total) as advance:
-        indexes = list(in_order((partial(index, *each) for each in enumerate(files)), threads))
+        indexes = list(threaded_map(index, enumerate(files), threads))
     catalog = Catalog(format, files, indexes)
     for remark in format.remarks(files, indexes, catalog.schema):
         warnings.warn(remark, stacklevel=1)

@@ -10,7 +10,6 @@ from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.columns.column import Column, Dense, Objects, good_rows
 from batchloom.files.catalog import Catalog
-from batchloom.files.compact import ordinary
 from batchloom.files.format import Decoded, Fault
 from batchloom.files.formats.binary import Binary
 from batchloom.files.source import as_block
@@ -58,7 +57,7 @@ class ReadRecords(RowStage):
             scope.peak_bytes = max(scope.peak_bytes, len(span.data))
             good, found = self.format.parse(span, None, self.schema, True).decode()  # type: ignore[assignment]
             faults |= {int(rows[row]): Fault(None, fault.cause) for row, fault in found.items()}
-        decoded = Decoded(ordinary(good), dict(sorted(faults.items())))
+        decoded = Decoded(good, dict(sorted(faults.items())))
         return as_block(decoded, numbers, self.names).compute(scope)
 
 

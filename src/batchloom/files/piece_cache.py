@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from threading import Event, RLock
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,12 @@ import pyarrow as pa
 from batchloom.blocks.combined import locate
 from batchloom.columns.column import Column, Objects
 from batchloom.columns.forms import Array
+from batchloom.columns.holes import Holes
+from batchloom.columns.joining import joined_to_keep
 from batchloom.files.catalog import Catalog
-from batchloom.files.compact import detached, end_to_end, relocated, squared
-from batchloom.files.concurrency import thread_count
+from batchloom.files.compact import detached, relocated, squared
 from batchloom.files.format import Decoded, Fault
+from batchloom.files.requests import thread_count
 from batchloom.plan.paging import is_scan
 
 POOL = 0.25
@@ -35,22 +37,13 @@ SCATTERED = (
 )
 
 
-class KeptPiece(NamedTuple):
-    good: Column
-    faults: dict[int, Fault]
-    holes: Array
-
-    @staticmethod
-    def of(good: Column, faults: dict[int, Fault]) -> "KeptPiece":
-        return KeptPiece(good, faults, np.fromiter(faults, np.int64, len(faults)))
+class KeptPiece:
+    def __init__(self, good: Column, faults: dict[int, Fault]) -> None:
+        self.good, self.holes = good, Holes(faults)
 
     def take(self, rows: Array) -> Decoded:
-        if not self.faults:
-            return Decoded(self.good.take(rows), {})
-        before = self.holes.searchsorted(rows)
-        bad = self.holes.take(before, mode="clip") == rows
-        faults = {place: self.faults[int(rows[place])] for place in np.flatnonzero(bad).tolist()}
-        return Decoded(self.good.take((rows - before)[~bad]), faults)
+        good, faults = self.holes.among(rows)
+        return Decoded(self.good.take(good), faults)
 
 
 class PieceCache:
@@ -94,7 +87,7 @@ class PieceCache:
         if scanning:
             after = groups[-1][0] + 1
             self.warm(self._within(range(after, len(catalog.pieces))[: thread_count(catalog.local)], POOL))
-        column = end_to_end(good)
+        column = joined_to_keep(good)
         if scattered and good:
             column = column.take(np.argsort(np.concatenate(places)))
         return Decoded(column, dict(sorted(faults.items())))
@@ -112,8 +105,8 @@ class PieceCache:
             edges, good, faults = self.catalog.edges.tolist(), [], dict[int, Fault]()
             for start, kept in zip(edges, self._each(range(len(edges) - 1)), strict=False):
                 good.append(kept.good)
-                faults |= {start + row: fault for row, fault in kept.faults.items()}
-            self.whole = KeptPiece.of(squared(end_to_end(good)), faults)
+                faults |= {start + row: fault for row, fault in kept.holes.causes.items()}
+            self.whole = KeptPiece(squared(joined_to_keep(good)), faults)
             self._reset()
         return self.whole
 
@@ -175,9 +168,9 @@ class PieceCache:
         """The pieces of a chain share a reader, so they are loaded in the order in which they were asked for."""
         try:
             if (fault := self.catalog.pieces[number].fault) is not None:
-                return KeptPiece.of(Objects([]), {0: Fault(None, fault)})
+                return KeptPiece(Objects([]), {0: Fault(None, fault)})
             if (decode := self.parsed.pop(number, None)) is not None:
-                return KeptPiece.of(*decode())
+                return KeptPiece(*decode())
             if before is not None:
                 before.wait()
             return self._load(number)
@@ -210,4 +203,4 @@ class PieceCache:
             good = relocated(good)
             if piece.weight > RELEASE_BYTES:
                 pa.default_memory_pool().release_unused()
-        return KeptPiece.of(good, faults)
+        return KeptPiece(good, faults)

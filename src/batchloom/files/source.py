@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from batchloom.blocks.block import Block, Effort, Ready, Stage
-from batchloom.blocks.combined import join, locate, scattered
+from batchloom.blocks.combined import around_holes, join, locate, scattered
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
-from batchloom.columns.column import Column, Objects, Rows, good_rows, pick
+from batchloom.blocks.waiting import PATIENCE, Patience
+from batchloom.columns.column import Column, Objects, Rows, pick
 from batchloom.columns.forms import Array
 from batchloom.files.catalog import Names
-from batchloom.files.compact import ordinary
 from batchloom.files.format import Decoded
 from batchloom.files.piece_cache import POOL, PieceCache
 from batchloom.plan.node import SCAN_ROWS, Length, Node, node
@@ -29,12 +29,8 @@ GATHERED = 1 / 64
 
 def as_block(decoded: Decoded, numbers: Array, names: Names) -> Block:
     origins = Origins(numbers, names)
-    if not decoded.faults:
-        return Ready(decoded.good, origins)
-    good, bad = good_rows(len(numbers), decoded.faults), np.array(list(decoded.faults))
-    failures = Objects([names.failure(int(numbers[row]), fault) for row, fault in decoded.faults.items()])
-    parts = (decoded.good, good), (failures, bad)
-    return scattered([(Ready(column, origins.take(rows)), rows) for column, rows in parts if len(rows)])
+    failures = {row: names.failure(int(numbers[row]), fault) for row, fault in decoded.faults.items()}
+    return around_holes(partial(Ready, decoded.good), failures, origins)
 
 
 def _gathered(cache: PieceCache, numbers: Array) -> Block:
@@ -44,11 +40,11 @@ def _gathered(cache: PieceCache, numbers: Array) -> Block:
 class Deferred(Block):
     """More rows than may be gathered at once. They are gathered here and sent, so that workers decode nothing."""
 
-    __slots__ = ("cache", "numbers", "step")
+    __slots__ = ("cache", "numbers", "patience", "step")
     effort = Effort.GATHER
 
-    def __init__(self, cache: PieceCache, numbers: Array, step: int) -> None:
-        self.cache, self.numbers, self.step = cache, numbers, step
+    def __init__(self, cache: PieceCache, numbers: Array, step: int, patience: Patience) -> None:
+        self.cache, self.numbers, self.step, self.patience = cache, numbers, step, patience
 
     @property
     def origins(self) -> Origins:
@@ -58,15 +54,19 @@ class Deferred(Block):
         return len(self.numbers)
 
     def take(self, rows: Rows) -> Deferred:
-        return Deferred(self.cache, pick(self.numbers, rows), self.step)
+        return Deferred(self.cache, pick(self.numbers, rows), self.step, self.patience)
 
     def compute(self, scope: Scope) -> Column:
-        return _gathered(self.cache, self.numbers).compute(scope) if len(self) else Objects([])
+        return self.patience.applied(_gathered, self.cache, self.numbers).compute(scope) if len(self) else Objects([])
 
     def field(self, name: Hashable) -> Block | None:
         fields = []
         for start in range(0, len(self), self.step):
-            if (field := _gathered(self.cache, self.numbers[start : start + self.step]).field(name)) is None:
+            if (
+                field := self.patience.applied(_gathered, self.cache, self.numbers[start : start + self.step]).field(
+                    name
+                )
+            ) is None:
                 return None
             fields.append(field)
         return join(fields) if fields else None
@@ -75,7 +75,7 @@ class Deferred(Block):
         return self.cache
 
     def merge(self, blocks: Sequence[Deferred]) -> Block:
-        return Deferred(self.cache, np.concatenate([block.numbers for block in blocks]), self.step)
+        return Deferred(self.cache, np.concatenate([block.numbers for block in blocks]), self.step, self.patience)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ready, (self.compute(Scope()), self.origins)
@@ -109,7 +109,7 @@ class Files(Node, Paged):
 
     def read(self, positions: Positions) -> Block:
         if self.pages is not None and len(positions.numbers) > (step := max(1, SCAN_ROWS // self.source_rows)):
-            return Deferred(self.cache, positions.numbers, step)
+            return Deferred(self.cache, positions.numbers, step, PATIENCE.get())
         return _gathered(self.cache, positions.numbers)
 
     def column(self) -> Column | None:
@@ -118,7 +118,7 @@ class Files(Node, Paged):
     @cached_property
     def _column(self) -> Column | None:
         whole = self.cache.all() if self.cache.catalog.fits else None
-        return None if whole is None or whole.faults else ordinary(whole.good)
+        return None if whole is None or whole.holes else whole.good
 
     def options(self) -> Sequence[Any]:
         return (self.length(),)

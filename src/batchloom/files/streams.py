@@ -15,8 +15,9 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from batchloom.files.concurrency import REQUESTS, in_order
+from batchloom.blocks.threads import threaded_map
 from batchloom.files.paths import File
+from batchloom.files.requests import REQUESTS
 
 RANGE = 1 << 21
 STEP = 1 << 16
@@ -103,8 +104,8 @@ def is_damage(error: Exception) -> bool:
 
 def plain_chunks(file: File) -> Iterator[bytes]:
     step = STEP if file.local else RANGE
-    reads = (partial(read_range, file, start, start + step) for start in range(0, file.size, step))
-    return in_order(reads, 1 if file.local else REQUESTS // 2)
+    ranges = ((file, start, start + step) for start in range(0, file.size, step))
+    return threaded_map(read_range, ranges, 1 if file.local else REQUESTS // 2)
 
 
 def decompressed_chunks(file: File, compression: str, step: int = RANGE) -> Generator[bytes, None, None]:

@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from batchloom.blocks.block import Effort
-from batchloom.blocks.cores import available_cores
+from batchloom.blocks.threads import available_cores
 from batchloom.plan.graph import nodes, unsettled
 from batchloom.plan.node import Node
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from batchloom.blocks.waiting import Patience
 from batchloom.order.arguments import choice, whole
 from batchloom.runtime.tasks import Executor
 
@@ -9,8 +10,7 @@ from batchloom.runtime.tasks import Executor
 class Placement(NamedTuple):
     executor: Executor | None = None
     prefetch: int | None = None
-    stall_after: float = 30.0
-    timeout: float | None = None
+    patience: Patience = Patience()
 
 
 def placed(workers: int, kind: str, prefetch: int | None, stall_after: float, timeout: float | None) -> Placement:
@@ -21,7 +21,9 @@ def placed(workers: int, kind: str, prefetch: int | None, stall_after: float, ti
     if kind == "ray" and not workers:
         raise ValueError("worker_type='ray' needs num_workers=, the number of tasks to run at once")
     ahead = None if prefetch is None else whole("prefetch", prefetch, 1)
-    return Placement(executor(kind, workers) if whole("num_workers", workers) else None, ahead, stall_after, timeout)
+    return Placement(
+        executor(kind, workers) if whole("num_workers", workers) else None, ahead, Patience(stall_after, timeout)
+    )
 
 
 def executor(kind: str, workers: int) -> Executor:

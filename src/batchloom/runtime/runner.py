@@ -1,6 +1,5 @@
 """Cuts chunks into tasks, has them run, and gives their results back in order."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,8 +8,8 @@ from time import monotonic
 from typing import Any
 
 from batchloom.blocks.block import Effort
-from batchloom.blocks.cores import available_cores
 from batchloom.blocks.scope import Scope
+from batchloom.blocks.threads import available_cores
 from batchloom.columns import memory
 from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold
@@ -29,10 +28,6 @@ TASK_SAMPLES = 4096
 """The most that user code is run on in one task."""
 FRUITLESS = 10_000
 """After so many repeated failures with nothing given in between, an endless pass would never give anything."""
-
-
-class StallWarning(RuntimeWarning):
-    """A worker has been busy with one task for a long time."""
 
 
 class Sizer:
@@ -127,7 +122,7 @@ class TaskRunner:
         waiting: deque[tuple[Chunk, Effort, Ticket]] = deque()
         while True:
             try:
-                chunk = next(chunks, None)
+                chunk = self.placement.patience.applied(next, chunks, None)
             except Exception:
                 yield from self._drain(waiting, 0, sizer, job)  # what came before the error is still delivered
                 raise
@@ -194,15 +189,8 @@ class TaskRunner:
 
     def _wait(self, ticket: Ticket) -> Outcome:
         self._check_open()
-        start, report, timeout = monotonic(), self.placement.stall_after, self.placement.timeout
-        while (outcome := ticket.wait(max(0, start + min(report, timeout or report) - monotonic()))) is None:
-            waited = monotonic() - start
-            stall = f"waited {waited:.1f} s for a worker, in {ticket.whereabouts()}"
-            if timeout is not None and waited >= timeout:
-                raise TimeoutError(f"{stall}, which is more than timeout={timeout}")
-            if waited >= report:
-                warnings.warn(f"{stall}. Pass timeout= to make this an error.", StallWarning, stacklevel=2)
-                report *= 4
+        start = monotonic()
+        outcome = self.placement.patience.wait(ticket.wait, lambda: f"a worker, in {ticket.whereabouts()}")
         self.meter.idle += monotonic() - start
         self.meter.away += outcome.seconds
         for stage, seconds in outcome.stages.items():

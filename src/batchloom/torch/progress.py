@@ -1,14 +1,12 @@
 """How far an epoch of the drop-in has come, and that as JSON."""
 
-import json
-import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from batchloom.runtime.envelope import Envelope
 from batchloom.torch.randomness import Snapshot, decoded, encoded
 
-FORMAT, VERSION = "batchloom.torch", 1
+ENVELOPE = Envelope("batchloom.torch", 1, "batchloom.torch loader")
 NUMBERS = "seed", "reused", "step", "pulled", "checksum"
 
 
@@ -30,21 +28,15 @@ class Progress:
 
 
 def save(loader: str, rank: int, progress: Progress, generators: Snapshot) -> dict[str, Any]:
-    state = {"format": FORMAT, "version": VERSION, "loader": loader, "rank": rank}
+    state: dict[str, Any] = {"loader": loader, "rank": rank}
     state |= {name: getattr(progress, name) for name in NUMBERS}
     state["generators"] = encoded([progress.at_iter, progress.at_next, generators])
-    return state | {"crc": _crc(state)}
+    return ENVELOPE.sealed(state)
 
 
 def load(state: Any, loader: str) -> tuple[int, Progress, Snapshot]:
     """The rank, the progress and the generators, if `state` is of a loader like this."""
-    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
-        raise ValueError("this is not the state of a batchloom.torch loader. Pass what its state_dict() returned.")
-    version = state.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise ValueError(f"the state has version {version}, which is newer than this batchloom's {VERSION}. Upgrade.")
-    if state.get("crc") != _crc(state):
-        raise ValueError("the state is damaged: it is not what state_dict() returned. Use an earlier checkpoint.")
+    state = ENVELOPE.opened(state)
     if state["loader"] != loader:
         raise ValueError(
             f"the state is of another loader, or of other data.\nSaved: {state['loader']}\nHere:  {loader}"
@@ -52,8 +44,3 @@ def load(state: Any, loader: str) -> tuple[int, Progress, Snapshot]:
     at_iter, at_next, generators = decoded(state["generators"])
     progress = Progress(**{name: state[name] for name in NUMBERS}, at_iter=at_iter, at_next=at_next)
     return state["rank"], progress, generators
-
-
-def _crc(state: Mapping[str, Any]) -> int:
-    values = {name: value for name, value in state.items() if name != "crc"}
-    return zlib.crc32(json.dumps(values, sort_keys=True, default=repr).encode())

@@ -15,6 +15,7 @@ from torch.utils.data._utils import worker
 from batchloom.blocks.block import Effort, Mapped, Ready, RowStage, Stage
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
+from batchloom.blocks.waiting import Patience
 from batchloom.columns.column import Objects
 from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold
@@ -134,7 +135,7 @@ class WorkerGroup(Executor, Session):
             for ticket in [self.submit(nothing) for _ in range(self.workers)]:
                 ticket.wait(START_SECONDS)
         # Under a timeout each batch is a task of its own, so that one that hangs holds no other back.
-        placement = Placement(self, self.timeout and self.depth, timeout=self.timeout)
+        placement = Placement(self, self.timeout and self.depth, Patience(timeout=self.timeout))
         steps = Pass(Steps(order, self.load, self.size), Place(0, step, 0, [step, None]), key, placement)
         try:
             for batch in steps.untimed():

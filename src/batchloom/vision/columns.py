@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from batchloom.blocks.threads import threaded_map
 from batchloom.columns import memory
 from batchloom.columns.column import Column, Dense, Objects, slices
 from batchloom.columns.forms import NUMPY, Array, Form, TensorForm, is_tensor_type, to_numpy
@@ -12,7 +13,6 @@ from batchloom.vision.decoding import checked, opened
 from batchloom.vision.pictures import Picture
 from batchloom.vision.recipe import Recipe
 from batchloom.vision.rendering import Renderer
-from batchloom.vision.threads import threaded_map
 
 Follower: TypeAlias = Callable[[Renderer, int, Any], Any]
 """Moves the boxes or the mask of one of a renderer's rows."""

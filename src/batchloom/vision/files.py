@@ -9,10 +9,10 @@ from batchloom.blocks.combined import Joined
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.guard import Guard
+from batchloom.blocks.threads import threaded_map
 from batchloom.columns import memory
 from batchloom.columns.column import Column, Dense, Objects, Struct, object_array
 from batchloom.vision.decoding import ImageFile, decode
-from batchloom.vision.threads import threaded_map
 
 
 class DecodeFiles(RowStage):

@@ -10,6 +10,7 @@ from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.calls import Function, check_mergeable, different_fields, unpacking
 from batchloom.columns.column import Column, Objects, Struct, good_rows, slices, with_failures
+from batchloom.columns.gaps import Gapped, as_batched
 from batchloom.columns.joining import concatenate
 from batchloom.columns.layout import FieldError, Layout
 from batchloom.columns.stacking import split
@@ -60,6 +61,7 @@ class ByColumn(RowStage):
 
 def fields_of(column: Column, field: Hashable) -> Struct:
     """`column` as one column for each field, because `field` is wanted."""
+    column = as_batched(column) if isinstance(column, Gapped) else column
     column = split(column) if isinstance(column, Objects) else column
     if not isinstance(column, Struct):
         raise FieldError(f"there is no field {field!r}: the samples have no fields")

@@ -9,6 +9,7 @@ from batchloom.blocks.stages.by_column import ByColumn
 from batchloom.columns.casting import checked_cast
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct
 from batchloom.columns.forms import NUMPY, Array, Form, TensorForm, is_array_type, to_numpy
+from batchloom.columns.gaps import as_batched
 from batchloom.columns.layout import Path, field_name, spread
 from batchloom.columns.padding import extent
 from batchloom.columns.stacking import Uneven, split, stack
@@ -48,8 +49,7 @@ def _is_shape(spec: Any) -> bool:
 def _conform(column: Column, dtypes: Any, shapes: Any, path: Path) -> Column:
     if dtypes is None and shapes is None:
         return column
-    if isinstance(column, Promoted):
-        column = column.given
+    column = column.given if isinstance(column, Promoted) else as_batched(column)
     if isinstance(column, Objects):
         # A tuple of numbers is a vector if it is given one dtype and a shape.
         if type(column.items[0]) is tuple and _is_shape(shapes) and any(size is not None for size in shapes):

@@ -9,8 +9,9 @@ from batchloom.blocks.grouped import Grouped, GroupStage
 from batchloom.blocks.scope import Scope
 from batchloom.columns import memory
 from batchloom.columns.collation import check_pad_values, field_pads
-from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct, slices
+from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct, slices
 from batchloom.columns.forms import NUMPY, PYTHON, Array, Form
+from batchloom.columns.gaps import as_batched
 from batchloom.columns.joining import concatenate
 from batchloom.columns.kernels import RunCopier, offsets_of
 from batchloom.columns.layout import Layout, field_name, spread
@@ -80,9 +81,8 @@ def _one_dtype(field: Column) -> bool:
 
 
 def _runs(field: Column, name: Namer, key: Any) -> Jagged:
-    if isinstance(field, Objects):
+    if isinstance(field := as_batched(field), Objects):
         field = stack(field, name, (key,))
-    field = field.stacked if isinstance(field, Promoted) else field
     if isinstance(field, Jagged) or (isinstance(field, Dense) and field.array.ndim > 1):
         return Jagged.of(field)
     raise ValueError(f"cannot pack {field_name((key,))}: it must hold sequences of numbers that differ only in length")

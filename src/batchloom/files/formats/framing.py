@@ -3,17 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchloom.blocks.threads import threaded_map
 from batchloom.columns.forms import Array
 from batchloom.files import streams
-from batchloom.files.concurrency import in_order, thread_count
 from batchloom.files.format import Decoded, Format, Index, Piece, Scanned
 from batchloom.files.limits import FileError
 from batchloom.files.paths import File
+from batchloom.files.requests import thread_count
 from batchloom.files.streams import Stream
 
 MAX_MARKS = 1024
@@ -76,13 +76,10 @@ class Framed(Format):
         pieces: list[Piece] = []
         schema = None
 
-        def calls() -> Iterator[Callable[[], Scanned]]:
-            for span in self._spans(stream, dialect):
-                yield partial(self._scanned, span, dialect, schema)
-
         try:
             dialect = self.dialect(file, stream) | {"wrapping": wrapping}
-            for scanned in in_order(calls(), thread_count(True)):
+            spans = ((span, dialect, schema) for span in self._spans(stream, dialect))
+            for scanned in threaded_map(self._scanned, spans, thread_count(True)):
                 if scanned.schema is not None:
                     schema = scanned.schema if schema is None else self.widen(schema, scanned.schema)
                 if scanned.piece.rows:

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from batchloom.blocks.scope import Scope
 from batchloom.columns.failure import Failure
+from batchloom.columns.holes import Holes
 from batchloom.files.store import cache_file, digest
 from batchloom.plan.chunks import Chunk
 from batchloom.plan.graph import nodes
@@ -48,7 +49,7 @@ class DiskCache(Cache):
                 row: Failure(RuntimeError(error), stage, number, sample, skipped=True)
                 for row, error, stage, number, sample in index["holes"]
             }
-            filled = Filled(sum(count for _, count in index["runs"]) + len(holes), read, holes)
+            filled = Filled(sum(count for _, count in index["runs"]) + len(holes), read, Holes(holes))
             if probe and self.key is None:
                 cached, fresh = self._probes(filled, runner.for_peek())
                 return filled if digest.digest(cached) == digest.digest(fresh) else None

@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Mapped, Ready
-from batchloom.blocks.combined import scattered
+from batchloom.blocks.block import Block, Ready
+from batchloom.blocks.combined import around_holes
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.progress import progress
 from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.guard import Guard
-from batchloom.columns.column import Column, Dense, Objects, Struct, good_rows
+from batchloom.columns.column import Column, Dense, Objects, each_field, good_rows
 from batchloom.columns.failure import Failure
 from batchloom.columns.forms import NUMPY, Array
-from batchloom.columns.joining import all_are, concatenate
+from batchloom.columns.holes import Holes
+from batchloom.columns.joining import joined_to_keep
 from batchloom.columns.tables import REFERENCED_BYTES, from_samples
 from batchloom.plan.node import Job, Length, Node, NoLength, Runner, Unary, Walk, node
 from batchloom.plan.positions import Positions
@@ -33,25 +33,18 @@ class _Collect(Job):
         if failures := column.failures():
             column = column.take(good_rows(len(column), failures))
         scope.peak_bytes = max(scope.peak_bytes, len(column) * column.row_bytes())
-        return _kept(column), failures
+        return each_field(_compact, column), failures
 
 
 COLLECT = _Collect("cache")
 
 
-def _kept(column: Column) -> Column:
-    """`column` in a form that can be read again and again."""
-    if isinstance(column, Struct):
-        return Struct(column.layout, list(map(_kept, column.fields)), len(column))
-    if isinstance(column, Objects) and not column.kept:
-        return from_samples(column.items)
-    return Dense(column.array, column.form, column.index) if isinstance(column, Dense) else column
+def _compact(column: Column) -> Column:
+    return from_samples(column.items) if isinstance(column, Objects) and not column.kept else column
 
 
 def _settled(column: Column) -> Column:
     """Large rows, such as images, each in memory of its own: joining then copies none, and no worker's is held."""
-    if isinstance(column, Struct):
-        return Struct(column.layout, list(map(_settled, column.fields)), len(column))
     if isinstance(column, Objects):
         lent = (type(item) is np.ndarray and not item.flags.owndata for item in column.items)
         return Objects([item.copy() if copy else item for item, copy in zip(column.items, lent, strict=True)], True)
@@ -61,37 +54,17 @@ def _settled(column: Column) -> Column:
     return column
 
 
-def _joined(columns: Sequence[Column]) -> Column:
-    if all_are(columns, Struct) and all(column.layout == columns[0].layout for column in columns):
-        fields = zip(*(column.fields for column in columns), strict=True)
-        return Struct(columns[0].layout, list(map(_joined, fields)), sum(map(len, columns)))
-    if any(isinstance(column, Objects) for column in columns):
-        parts = (column.items if isinstance(column, Objects) else column.samples() for column in columns)
-        return Objects(list(chain.from_iterable(parts)), kept=True)
-    return _kept(concatenate(columns))
-
-
 class Filled(NamedTuple):
     size: int
     read_good: Any
     """Reads the rows that are not holes, which it numbers without gaps."""
-    holes: dict[int, Failure]
+    holes: Holes[Failure]
     column: Column | None = None
 
     def read(self, numbers: Array) -> Block:
-        origins = Origins(numbers)
-        if not self.holes:
-            return self.read_good(numbers, origins)
-        holes = np.array(list(self.holes))
-        before = holes.searchsorted(numbers)
-        missing = holes.take(before, mode="clip") == numbers
-        pieces = []
-        if len(rows := np.flatnonzero(~missing)):
-            pieces.append((self.read_good((numbers - before)[rows], origins.take(rows)), rows))
-        if len(rows := np.flatnonzero(missing)):
-            failures = Objects([replace(self.holes[number], skipped=False) for number in numbers[rows].tolist()])
-            pieces.append((Mapped(REPORT_AGAIN, Ready(failures, origins.take(rows))), rows))
-        return scattered(pieces)
+        good, holes = self.holes.among(numbers)
+        failures = {row: replace(hole, skipped=False) for row, hole in holes.items()}
+        return around_holes(partial(self.read_good, good), failures, Origins(numbers), REPORT_AGAIN)
 
 
 @node
@@ -146,8 +119,8 @@ class Cache(Unary):
 
     def _fill(self, runner: Runner) -> Filled:
         holes: dict[int, Failure] = {}
-        column = _joined(list(map(_settled, self._columns(runner, holes))) or [Objects([])])
-        return Filled(len(column) + len(holes), partial(_read_column, column), holes, None if holes else column)
+        column = joined_to_keep([each_field(_settled, part) for part in self._columns(runner, holes)])
+        return Filled(len(column) + len(holes), partial(_read_column, column), Holes(holes), None if holes else column)
 
 
 def _read_column(column: Column, rows: Array, origins: Origins) -> Block:

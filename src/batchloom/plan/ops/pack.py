@@ -10,7 +10,8 @@ from batchloom.blocks.combined import Zipped
 from batchloom.blocks.grouped import Grouped
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.stages.pack_rows import ADDED, PackRows
-from batchloom.columns.column import Column, Dense, Objects, Promoted, Struct
+from batchloom.columns.column import Column, Dense, Objects, Struct
+from batchloom.columns.gaps import as_batched
 from batchloom.columns.kernels import best_fit, offsets_of, run_indices
 from batchloom.columns.layout import FieldError, field_name, tuple_layout
 from batchloom.columns.lengths import sequence_lengths
@@ -40,7 +41,7 @@ class Counter(NoteTaker):
             )
         keys, found = column.layout.keys, []
         for key, field in zip(keys, column.fields, strict=True):
-            lengths = sequence_lengths(field.stacked if isinstance(field, Promoted) else field)
+            lengths = sequence_lengths(as_batched(field))
             if key in ADDED:
                 raise FieldError(f"pack() adds the field {key!r}, but the samples have one. Rename or drop theirs.")
             if lengths is None:

@@ -11,8 +11,9 @@ from batchloom.blocks.grouped import Grouped, GroupStage
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.columns import collation
-from batchloom.columns.column import Column, Dense, Objects, Promoted, Struct, slices
+from batchloom.columns.column import Column, Dense, Objects, Struct, slices
 from batchloom.columns.forms import NUMPY, PYTHON, Array
+from batchloom.columns.gaps import as_batched
 from batchloom.plan.chunks import Tape
 from batchloom.plan.graph import unsettled
 from batchloom.plan.node import SCAN_ROWS, Job, Length, Node, Unary, node
@@ -23,7 +24,7 @@ from batchloom.plan.windowed import Step, Window, Windowed
 
 def _each_dense(column: Column, count: int, change: Any) -> Column | None:
     """`column` with `change` applied to each array, if all its fields are dense."""
-    column = column.stacked if isinstance(column, Promoted) else column
+    column = as_batched(column)
     if isinstance(column, Dense):
         array, owned = change(column)
         return Dense(array, NUMPY if column.form == PYTHON else column.form, owned=owned)

@@ -13,7 +13,7 @@ import subprocess
 import sys
 from typing import Any
 
-from batchloom.blocks import cores
+from batchloom.blocks import threads
 from batchloom.runtime.executors import shared_memory
 from batchloom.runtime.executors.channel import MAPPING_BYTES, Channel
 
@@ -33,7 +33,7 @@ THREAD_POOLS = (
     "RAYON_NUM_THREADS",
     "POLARS_MAX_THREADS",
     "OPENCV_FOR_THREADS_NUM",
-    cores.VARIABLE,
+    threads.VARIABLE,
 )
 # By default glibc gives a batch's worth of freed samples back to the system, and faults them in again for the next.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 28)}

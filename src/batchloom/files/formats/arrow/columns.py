@@ -13,7 +13,9 @@ from pyarrow import types
 
 from batchloom.columns.column import Column, Dense, Jagged, Objects, object_array
 from batchloom.columns.forms import NUMPY, Array, Form
-from batchloom.files.compact import end_to_end, record, with_missing
+from batchloom.columns.gaps import with_missing
+from batchloom.columns.joining import joined_to_keep
+from batchloom.files.compact import record
 from batchloom.files.format import OBJECT_BYTES
 
 
@@ -64,7 +66,7 @@ def is_list(kind: Any) -> bool:
 def from_arrow(array: Any, form: Form = NUMPY) -> Column:
     kind = array.type
     if isinstance(array, pa.ChunkedArray):
-        return end_to_end([from_arrow(chunk, form) for chunk in array.chunks if len(chunk)])
+        return joined_to_keep([from_arrow(chunk, form) for chunk in array.chunks if len(chunk)])
     if isinstance(kind, pa.FixedShapeTensorType):
         return _tensors(array, form)
     if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType):

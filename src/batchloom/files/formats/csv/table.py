@@ -12,7 +12,8 @@ import pyarrow.csv
 
 from batchloom.columns.column import Column, Dense, good_rows, object_array
 from batchloom.columns.forms import PYTHON, Array
-from batchloom.files.compact import record, with_missing
+from batchloom.columns.gaps import with_missing
+from batchloom.files.compact import record
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index, changed_type, check_same_names, listed
 from batchloom.files.formats.csv import cells as csv_cells
 from batchloom.files.formats.csv import dialect as csv_dialect

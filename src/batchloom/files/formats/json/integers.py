@@ -6,8 +6,8 @@ import numpy as np
 
 from batchloom.columns.column import Column, Jagged
 from batchloom.columns.forms import PYTHON, Array
+from batchloom.columns.gaps import with_missing
 from batchloom.columns.kernels import COMPILE_AFTER, Kernel
-from batchloom.files.compact import with_missing
 from batchloom.files.formats.arrow.columns import numpy_view, validity
 from batchloom.files.formats.json.kinds import INT, TEXT
 from batchloom.files.formats.lines import as_array

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from batchloom.columns.column import Column, Dense, Jagged, Objects, object_array
 from batchloom.columns.forms import PYTHON
-from batchloom.files.compact import record, with_missing
+from batchloom.columns.gaps import with_missing
+from batchloom.files.compact import record
 from batchloom.files.formats.arrow.columns import runs
 
 Kind: TypeAlias = Any

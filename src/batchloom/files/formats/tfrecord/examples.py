@@ -9,9 +9,10 @@ import numpy as np
 
 from batchloom.columns.column import Column, Dense, Jagged, Objects, object_array
 from batchloom.columns.forms import Array
+from batchloom.columns.gaps import with_missing
 from batchloom.columns.kernels import COMPILE_AFTER, Kernel, offsets_of
 from batchloom.files import streams
-from batchloom.files.compact import record, with_missing
+from batchloom.files.compact import record
 from batchloom.files.format import (
     OBJECT_BYTES,
     Decoded,
