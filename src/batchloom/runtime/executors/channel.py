@@ -2,18 +2,21 @@
 
 import math
 import mmap
+import os
 import pickle
+import socket
+import threading
 import weakref
 from collections import deque
 from collections.abc import MutableSequence, Sequence
 from itertools import count
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import numpy as np
 
 from batchloom.columns.forms import Array
-from batchloom.runtime.executors.shared_memory import Arena
+from batchloom.runtime.executors.shared_memory import Arena, give_back, whole_pages
 
 ARENA_BYTES = 1 << 31
 """Address space for each direction. Only the pages that are used cost memory."""
@@ -39,10 +42,17 @@ class Channel:
         self.lent: dict[int, memoryview] = {}
         self.returned: deque[int] = deque()
         self.tokens = count()
+        self.borrowed: dict[int, tuple[int, int, weakref.ref[Array]]] = {}
+        self.inherited: dict[Connection, list[Array | None]] = {}
+        """The borrowed parts that forks of this process can see, by a pipe that ends when those forks have."""
+        _channels.add(weakref.ref(self, _channels.discard))
 
     def send(self, header: Any, buffers: Sequence[Any] = ()) -> None:
         parts = [self._lend(memoryview(buffer)) for buffer in buffers]
+        self._forget_ended_forks()
         returned = [self.returned.popleft() for _ in range(len(self.returned))]
+        for token in returned:
+            del self.borrowed[token]
         self.connection.send_bytes(pickle.dumps((header, parts, returned), protocol=5))
 
     def _lend(self, buffer: memoryview) -> Any:
@@ -67,10 +77,67 @@ class Channel:
         assert self.memory is not None
         part = np.frombuffer(self.memory, np.uint8, size, offset)
         weakref.finalize(part, self.returned.append, token).atexit = False
+        self.borrowed[token] = offset, offset + whole_pages(size), weakref.ref(part)
         return part
+
+    def _forget_ended_forks(self) -> None:
+        for pipe in list(self.inherited):
+            if pipe.poll():
+                self.inherited.pop(pipe, None)
+
+    def release(self) -> None:
+        """Once the other end has ended: free all memory but the parts that are in use, which would keep the rest."""
+        if self.memory is not None:
+            start = mmap.ALLOCATIONGRANULARITY
+            for stop, after in sorted(place[:2] for place in list(self.borrowed.values()) if place[2]() is not None):
+                give_back(self.memory, start, stop)
+                start = after
+            give_back(self.memory, start, len(self.memory))
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """An array that can be sent without a copy, if there is room."""
         size = math.prod(shape) * dtype.itemsize
         part = self.arena.allocate(size) if self.arena is not None and size >= BULK and not dtype.hasobject else None
         return np.empty(shape, dtype) if part is None else part.view(dtype).reshape(shape)
+
+
+def send_descriptors(connection: Connection, descriptors: Sequence[int]) -> None:
+    """Unlike `multiprocessing`, this waits for no acknowledgement, which other messages could overtake."""
+    with socket.socket(fileno=os.dup(connection.fileno())) as link:
+        link.setblocking(True)  # a default timeout would have changed that, for the connection too
+        socket.send_fds(link, [b"."], descriptors)
+
+
+def receive_descriptors(connection: Connection, most: int) -> list[int]:
+    with socket.socket(fileno=os.dup(connection.fileno())) as link:
+        link.setblocking(True)
+        descriptors = socket.recv_fds(link, 1, most)[1]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return descriptors
+
+
+_channels: set[weakref.ref[Channel]] = set()
+_forking = threading.local()
+_lifelines: list[Connection] = []
+
+
+def _before_fork() -> None:
+    """A fork sees the batches that are alive now, so their memory must not be used again while it runs."""
+    _forking.ends = ()
+    for channel in filter(None, [reference() for reference in _channels.copy()]):
+        channel._forget_ended_forks()
+        parts = [place[2]() for place in list(channel.borrowed.values())]
+        if any(part is not None for part in parts):
+            _forking.ends = _forking.ends or Pipe(duplex=False)
+            channel.inherited[_forking.ends[0]] = parts
+
+
+def _after_fork_in_child() -> None:
+    _lifelines.extend(vars(_forking).pop("ends", ())[1:])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: vars(_forking).clear(), after_in_child=_after_fork_in_child
+    )

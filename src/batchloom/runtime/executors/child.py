@@ -67,6 +67,7 @@ class Child:
         self.process.kill()
         status = self.process.wait()
         self.channel.connection.close()
+        self.channel.release()
         if self.process.stdin is not None:
             self.process.stdin.close()
         if status >= 0:

@@ -7,14 +7,14 @@ import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import count
-from multiprocessing import connection, reduction
+from multiprocessing import connection
 from time import monotonic
 from typing import Any
 
 from batchloom.blocks.block import Stage
 from batchloom.blocks.scope import read_trail
 from batchloom.runtime.executors import shared_memory
-from batchloom.runtime.executors.channel import BULK
+from batchloom.runtime.executors.channel import BULK, send_descriptors
 from batchloom.runtime.executors.child import Child, search_path
 from batchloom.runtime.executors.shipping import loads, pack_stages, pack_task
 from batchloom.runtime.tasks import MAX_DEATHS, Executor, Outcome, Session, Task, Ticket, killed_workers
@@ -158,7 +158,7 @@ class _Session(Session):
     def introduce(self, worker: _Worker) -> None:
         worker.channel.send(("stages", self.number, search_path(), os.getcwd(), self.places), [self.data, *self.arrays])
         if self.places:
-            reduction.send_handle(worker.channel.connection, self.descriptor, worker.process.pid)
+            send_descriptors(worker.channel.connection, [self.descriptor])
 
     def submit(self, task: Task) -> Ticket:
         ticket = _Ticket(self, task, pack_task(task, self.stages, BULK))

@@ -1,10 +1,13 @@
 """Memory that a parent and its workers share. It has no name, so nothing is left however they end."""
 
+import contextlib
 import mmap
 import os
 import tempfile
+import threading
 import weakref
-from collections import defaultdict, deque
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +17,8 @@ from batchloom.columns.forms import Array
 AVAILABLE = os.name == "posix"
 """Whether descriptors can be passed to workers. Where they cannot, everything is copied through pipes."""
 ALIGNMENT = 64
+IDLE_BYTES, IDLE_PARTS = 1 << 25, 4
+"""An arena keeps free pages for so many bytes and so many of its recent parts: new ones cost more than a copy."""
 
 
 def anonymous_file() -> int:
@@ -46,28 +51,67 @@ def attach(descriptor: int, places: Sequence[tuple[int, int]]) -> list[memoryvie
     return [whole[start : start + size] for start, size in places]
 
 
+def give_back(memory: mmap.mmap, start: int, stop: int) -> None:
+    """Let the system have these pages, where it can take them. They then read as zeros in every process."""
+    if start < stop:
+        with contextlib.suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_REMOVE, start, stop - start)
+
+
+def whole_pages(size: int) -> int:
+    return size + -size % mmap.PAGESIZE
+
+
 class Arena:
-    """Hands out parts of a mapping. A part is reused once the last view of it has died."""
+    """Hands out parts of a mapping, each as low as it fits. A part is reused once the last view of it has died."""
 
     def __init__(self, memory: mmap.mmap, start: int, stop: int) -> None:
-        self.memory, self.start, self.top, self.stop = memory, start, start, stop
+        self.memory, self.start, self.stop = memory, start, stop
         self.address = _address(memory)
-        self.free: defaultdict[int, deque[int]] = defaultdict(deque)
+        self.edges = [start, stop]
+        """The start and the stop of each free stretch, in order."""
+        self.dead: deque[tuple[int, int]] = deque()
+        self.recent: deque[int] = deque(maxlen=32)
+        self.idle = 0
+        """About how many free bytes still have pages."""
+        self.pid, self.lock = os.getpid(), threading.Lock()
 
     def allocate(self, size: int) -> Array | None:
-        """`size` bytes, or None if the arena has run out."""
-        step = max(mmap.PAGESIZE, 1 << size.bit_length() >> 3)
-        rounded = -(-size // step) * step
-        free = self.free[rounded]
-        if free:
-            offset = free.pop()
-        elif self.top + rounded <= self.stop:
-            offset, self.top = self.top, self.top + rounded
-        else:
+        """`size` bytes, or None if the arena has run out or is that of the process from which this one was forked."""
+        if self.pid != os.getpid():
             return None
+        rounded, edges = whole_pages(size), self.edges
+        with self.lock:
+            self.recent.append(rounded)
+            self._reclaim()
+            place = next((at for at in range(0, len(edges), 2) if edges[at + 1] - edges[at] >= rounded), None)
+            if place is None:
+                return None
+            offset = edges[place]
+            self._toggle(offset, offset + rounded)
+            self.idle = max(0, self.idle - rounded)
         part = np.frombuffer(self.memory, np.uint8, size, offset)
-        weakref.finalize(part, free.append, offset).atexit = False
+        weakref.finalize(part, self.dead.append, (offset, offset + rounded)).atexit = False
         return part
+
+    def _reclaim(self) -> None:
+        while self.dead:
+            start, stop = self.dead.popleft()
+            self._toggle(start, stop)
+            self.idle += stop - start
+        if self.idle > IDLE_BYTES + IDLE_PARTS * max(self.recent):
+            self.idle = 0
+            for start, stop in zip(self.edges[::2], self.edges[1::2], strict=True):
+                give_back(self.memory, start, stop)
+
+    def _toggle(self, *ends: int) -> None:
+        """Free a stretch that is in use, or the reverse. Neighbours merge, since an edge that they share cancels."""
+        for end in ends:
+            place = bisect_left(self.edges, end)
+            if self.edges[place : place + 1] == [end]:
+                del self.edges[place]
+            else:
+                self.edges.insert(place, end)
 
     def offset(self, buffer: memoryview) -> int | None:
         """Where `buffer` starts, if it lies in this arena."""

@@ -6,13 +6,13 @@ import mmap
 import os
 import sys
 import threading
-from multiprocessing import connection, reduction
+from multiprocessing import connection
 from queue import SimpleQueue
 from typing import Any
 
 from batchloom.columns import memory
 from batchloom.runtime.executors import shared_memory
-from batchloom.runtime.executors.channel import BULK, Channel
+from batchloom.runtime.executors.channel import BULK, Channel, receive_descriptors
 from batchloom.runtime.executors.remote import RemotePass
 
 COLLECT_BYTES = 1 << 23
@@ -60,7 +60,7 @@ def _listen(channel: Channel, inbox: SimpleQueue[tuple[Any, list[Any]]], ended: 
             if header[0] == "end":
                 ended.add(header[1])
             elif header[0] == "stages" and header[4]:
-                buffers += shared_memory.attach(reduction.recv_handle(channel.connection), header[4])
+                buffers += shared_memory.attach(receive_descriptors(channel.connection, 1)[0], header[4])
             inbox.put((header, buffers))
             del buffers
     finally:
