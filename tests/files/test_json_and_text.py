@@ -11,6 +11,8 @@ import batchloom as bl
 from batchloom.files.formats import lines
 from batchloom.files.formats.json import integers as json_integers
 from batchloom.files.formats.json import records as json_records
+from batchloom.files.formats.text import Text
+from batchloom.files.paths import find
 from tests.checks import exact, plain
 from tests.files.writing import SMALL, json_lines, saved, survivors, zstd
 
@@ -226,3 +228,20 @@ def test_a_cut_compressed_file_gives_its_whole_lines_and_one_error(suffix, compr
         samples, (error,) = survivors(bl.read(path, budget=budget))
         assert samples == written[: max(500, len(samples))]
         assert error.startswith(f"{path}, line {len(samples) + 1}: the compressed data is cut short")
+
+
+def test_the_lines_left_out_are_told_apart_however_the_files_are_cut(tmp_path):
+    def left_out(*blanks, width=1, budget=1 << 30, **options):
+        texts = ["".join("\n" if line in some else "x" * width + "\n" for line in range(3000)) for some in blanks]
+        paths = [saved(tmp_path, f"{number}.txt", text + "\n" * width) for number, text in enumerate(texts)]
+        format = Text(budget=budget, **options)
+        return format.left_out([format.index(file, lambda scanned: None) for (file,) in find(paths, None)])
+
+    many = range(0, 2999, 2)
+    assert left_out([]) == left_out([], []) == left_out([2999]) == left_out([5], keep_blank=True) == (0, 0)
+    for blanks in [0], [7, 8, 2000], many:
+        assert left_out(blanks) == left_out(blanks, width=37, budget=SMALL)
+    found = [left_out(*each) for each in ([[1, 4]], [[2, 3]], [[1, 4], []], [[], [1, 4]], [[1], [4]], [[4], [1]])]
+    assert {count for count, _ in found} == {2}
+    assert found[0] == found[2]
+    assert len(set(found)) == 5

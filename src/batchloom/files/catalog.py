@@ -21,7 +21,7 @@ from batchloom.files.requests import REQUESTS
 MAX_OPEN_CHAINS, CHAINS = 16, 0.2
 """How many chains a shuffle keeps open, and the share of the budget that they may hold."""
 Parsed = dict[tuple[int, int], Scanned]
-"""What a scan has parsed already, by file and piece."""
+"""What a scan has parsed already, by file and by where the piece starts. A scan may begin again."""
 
 
 class Names(Stage):
@@ -91,19 +91,19 @@ def indexed(format: Format, files: Sequence[File]) -> tuple[Catalog, dict[int, C
             with lock:
                 advance(file.size)
             return found
-        count = shown = 0
+        shown = 0
 
         def seen(scanned: Scanned) -> None:
-            nonlocal count, shown, room
+            nonlocal shown, room
             with lock:
                 room -= scanned.piece.weight
                 if room < 0:
                     parsed.clear()
                 elif scanned.decode is not None:
-                    parsed[number, count] = scanned
+                    parsed[number, scanned.piece.start] = scanned
                 reached = min(scanned.piece.stop, file.size)
                 advance(reached - shown)
-                count, shown = count + 1, reached
+                shown = reached
 
         try:
             found = format.index(file, seen)
@@ -131,4 +131,5 @@ def indexed(format: Format, files: Sequence[File]) -> tuple[Catalog, dict[int, C
             index_cache.save(format, files[number], indexes[number])
         return catalog, {}
     usable = {home: each.decode for home, each in parsed.items() if repr(each.schema) == repr(catalog.schema)}
-    return catalog, {piece: call for piece, home in enumerate(catalog.homes) if (call := usable.get(home))}
+    homes = [(file, piece.start) for (file, _), piece in zip(catalog.homes, catalog.pieces, strict=True)]
+    return catalog, {piece: call for piece, home in enumerate(homes) if (call := usable.get(home))}

@@ -27,7 +27,7 @@ def suits(catalog: Catalog) -> bool:
         and catalog.local
         and not catalog.fits
         and sum(file.size for file in catalog.files) >= SMALLEST * catalog.rows
-        and not any(any(index.dialect["wrapping"]) or index.dialect.get("damage") for index in catalog.indexes)
+        and not any(any(index.wrapping) or index.dialect.get("damage") for index in catalog.indexes)
         and len(catalog.names.marked) == catalog.rows
     )
 

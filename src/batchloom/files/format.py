@@ -32,6 +32,8 @@ class Piece(NamedTuple):
     """Whether the only way to it is through the piece before."""
     fault: str | None = None
     """Why these bytes cannot be read. They then count as one bad row."""
+    note: Any = None
+    """What else the scan has seen in these rows."""
 
 
 class Index(NamedTuple):
@@ -40,6 +42,8 @@ class Index(NamedTuple):
     """None if the file has nothing to tell it by."""
     dialect: Any = None
     """What else the format has learnt of this file."""
+    wrapping: Sequence[str | None] = ()
+    """The compression and the encoding that have to be undone to get at the pieces."""
 
 
 class Fault(NamedTuple):
@@ -101,6 +105,13 @@ class Format(ABC):
     def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
         """What has been read as written, but is likely not what the user expects."""
         return []
+
+    def left_out(self, indexes: Sequence[Index]) -> tuple[int, int] | None:
+        """How many lines that are not rows lie before the files' last rows, and a checksum of where.
+
+        It does not depend on how the files are cut into pieces. None where line numbers do not pair rows up.
+        """
+        return None
 
     def can_map(self, file: File, index: Index) -> bool:
         """Whether the rows lie on a local disk as they would in memory."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from batchloom.files.format import Format, Index, Piece
 from batchloom.files.paths import File
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to how a format splits, weighs or types its rows."""
 
 
@@ -36,8 +36,8 @@ def load(format: Format, file: File) -> Index | None:
         return None
     if seal != _seal(file, body):
         return None
-    pieces, schema, dialect = json.loads(body)
-    return Index([Piece(*piece) for piece in pieces], schema, dialect)
+    pieces, *rest = json.loads(body)
+    return Index([Piece(*piece) for piece in pieces], *rest)
 
 
 def save(format: Format, file: File, index: Index) -> None:

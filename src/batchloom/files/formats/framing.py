@@ -37,6 +37,7 @@ class Parsed(NamedTuple):
     weight: int
     schema: Any
     decode: Callable[[], Decoded]
+    note: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +45,17 @@ class Framed(Format):
     unit = "offset"
     scans = True
 
-    def dialect(self, file: File, stream: Stream) -> dict[str, Any]:
+    def dialect(self, file: File, stream: Stream) -> Any:
         """Reads what comes before the records. The result is JSON."""
         return {}
+
+    def dialect_of(self, index: Index) -> Any:
+        """The same again, from an index that may have been saved."""
+        return index.dialect
+
+    def first_schema(self, dialect: Any) -> Any:
+        """What the dialect tells of the schema before any piece is parsed."""
+        return None
 
     @abstractmethod
     def spans(self, stream: Stream, dialect: Any) -> Iterator[Span]:
@@ -74,10 +83,9 @@ class Framed(Format):
         wrapping = self.wrapping(file)
         stream = self.stream(file, *wrapping)
         pieces: list[Piece] = []
-        schema = None
-
         try:
-            dialect = self.dialect(file, stream) | {"wrapping": wrapping}
+            dialect = self.dialect(file, stream)
+            schema = self.first_schema(dialect)
             spans = ((span, dialect, schema) for span in self._spans(stream, dialect))
             for scanned in threaded_map(self._scanned, spans, thread_count(True)):
                 if scanned.schema is not None:
@@ -87,7 +95,7 @@ class Framed(Format):
                     seen(scanned)
         except FileError as error:
             raise FileError(f"{file.name}: {stream.damage or error}") from None
-        return Index(pieces, dialect.get("schema") if schema is None else schema, dialect)
+        return Index(pieces, schema, dialect, wrapping)
 
     def first_fields(self, file: File) -> list[str]:
         """Those of the first records, for a message."""
@@ -109,18 +117,18 @@ class Framed(Format):
     def _scanned(self, span: Span, dialect: Any, schema: Any) -> Scanned:
         if span.fault is not None:
             return Scanned(Piece(span.start, span.start, 1, 0, span.place, [[0, span.place]], fault=span.fault))
-        places, weight, schema, decode = self.parse(span, dialect, schema, False)
+        places, weight, schema, decode, note = self.parse(span, dialect, schema, False)
         rows = np.flatnonzero(np.diff(places, prepend=-2) != 1)
         marks = np.column_stack([rows, places[rows]]).tolist() if len(rows) <= MAX_MARKS else []
-        piece = Piece(span.start, span.start + len(span.data), len(places), weight, span.place, marks)
+        piece = Piece(span.start, span.start + len(span.data), len(places), weight, span.place, marks, note=note)
         return Scanned(piece, schema, decode)
 
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
-        wrapping = index.dialect["wrapping"]
-        stream = self.stream(file, *wrapping) if any(wrapping) else None
+        dialect = self.dialect_of(index)
+        stream = self.stream(file, *index.wrapping) if any(index.wrapping) else None
         for number in range(first, len(index.pieces)):
             if (piece := index.pieces[number]).fault is None:
-                yield self.parse(_span(file, piece, stream), index.dialect, schema, True).decode()
+                yield self.parse(_span(file, piece, stream), dialect, schema, True).decode()
 
 
 def _span(file: File, piece: Piece, stream: Stream | None) -> Span:

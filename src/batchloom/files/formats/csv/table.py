@@ -118,6 +118,9 @@ class Csv(Textual):
             raise FileError(f"several columns are named {listed(repeated)}. Pass header=True and names=[...].")
         return {name: place for place, name in enumerate(names)}, skipped
 
+    def first_schema(self, dialect: Any) -> Any:
+        return dialect.get("schema")
+
     def records(self, data: bytes, last: bool, dialect: Any) -> Records:
         return csv_rows.rows_of(data, last, dialect)
 
