@@ -34,6 +34,19 @@ PROGRAM = """
     assert exact(list(remote)) == expected[1]
     assert not os.path.exists(f"{home}/kill")
 
+    import mine
+    seen = bl.DataLoader(bl.Dataset.range(4).map(mine.read), num_workers=2, worker_type="ray")
+    for mine.SCALE in (10, 20):
+        os.environ["STAGE"], sys.argv[1:], mine.TABLE[0] = str(mine.SCALE), [str(mine.SCALE)], mine.SCALE
+        sys.setrecursionlimit(2000 + mine.SCALE)
+        assert list(seen) == [mine.read(0)] * 4
+    marks = np.memmap(f"{home}/marks", int, "w+", shape=5)[1:]
+    def mark(x):
+        marks[x] = 1
+        return hash("token")
+    print("hashes:", *set(bl.DataLoader(bl.Dataset.range(4).map(mark), num_workers=2, worker_type="ray")), ".")
+    assert marks.all()
+
     def fatal(x):
         return os._exit(1) if x == 5 else x
 
@@ -43,14 +56,25 @@ PROGRAM = """
         print(error)
     ray.shutdown()
 """
+HASH = "print(hash('token'))"
+MINE = """
+import os, sys, numpy as np
+SCALE, LABELS, TABLE = 1, list(set("abcdefgh")), np.zeros(50_000)
+def read(x):
+    return SCALE, LABELS, float(TABLE[0]), os.environ["STAGE"], sys.argv, sys.getrecursionlimit()
+"""
 
 
-def test_ray_gives_the_inline_bytes_also_when_a_worker_is_killed():
+def test_ray_gives_the_inline_bytes_sees_what_the_caller_sees_and_survives_a_killed_worker():
     with tempfile.TemporaryDirectory() as home:  # short, for the paths of Ray's sockets
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
-        settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        Path(home, "mine.py").write_text(MINE)
+        path = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
+        settings = {"PYTHONPATH": path, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         output = output_of(PROGRAM, unshare="-n", env={**os.environ, **settings, "HOME": home, "RAY_TMPDIR": home})
     assert "died 3 times in a row in map(fatal), at sample 5" in output
+    seeded = {"PYTHONHASHSEED": "1", **os.environ}
+    assert f"hashes: {output_of(HASH, env=seeded)} ." in output
 
 
 def test_no_ray_running_is_refused_at_once():

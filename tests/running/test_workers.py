@@ -1,5 +1,6 @@
 """Real worker processes: what reaches them, and what happens when things go wrong."""
 
+import contextlib
 import gc
 import os
 import random
@@ -22,6 +23,11 @@ def alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def workers_now():
+    """The processes that the template has forked."""
+    return {worker for child in psutil.Process().children() for worker in child.children() if alive(worker.pid)}
 
 
 @pytest.mark.parametrize("workers", [0, 1, 3])
@@ -73,10 +79,10 @@ def test_workers_live_across_epochs_see_changes_and_end_with_the_loader():
 
 
 def test_a_plan_with_no_user_code_starts_no_workers():
-    before = psutil.Process().children()
+    before = psutil.Process().children(recursive=True)
     with bl.DataLoader(np.arange(100), 10, shuffle=True, num_workers=2) as loader:
         assert len(list(loader)) == 10
-        assert set(psutil.Process().children()) <= set(before)
+        assert set(psutil.Process().children(recursive=True)) <= set(before)
 
 
 def test_a_script_needs_no_main_guard_and_may_use_closures():
@@ -186,12 +192,13 @@ def big(index):
 
 def test_the_work_of_a_killed_worker_is_redone():
     dataset = Dataset.range(400).shuffle(seed=0).random_map(lambda x, rng: rng.random(20_000), seed=0).batch(4)
-    before, received = set(psutil.Process().children()), []
+    before, received = workers_now(), []
     with bl.DataLoader(dataset, num_workers=2) as loader:
         for step, batch in enumerate(loader):
             received.append(batch)
             if step in (3, 40, 41):
-                next(iter(set(psutil.Process().children()) - before)).kill()
+                with contextlib.suppress(psutil.NoSuchProcess):  # the last victim, again
+                    next(iter(workers_now() - before)).kill()
     assert exact(received) == exact(list(dataset))
 
 
@@ -292,8 +299,9 @@ def test_abandoned_iterators_leave_nothing(worker_type):
     def holdings():
         me = psutil.Process()
         shared = [each for each in me.memory_maps(grouped=False) if "memfd:batchloom" in each.path]
-        return np.array([len(me.children()), threading.active_count(), me.num_fds(), len(shared)])
+        return np.array([len(me.children(recursive=True)), threading.active_count(), me.num_fds(), len(shared)])
 
+    list(bl.DataLoader(Dataset.range(1).map(big), num_workers=1))  # the template stays
     gc.collect()
     before = holdings()
     loader = bl.DataLoader(Dataset.range(999).map(big), 2, num_workers=2, worker_type=worker_type)
@@ -337,12 +345,13 @@ def test_kept_batches_need_no_descriptors_and_never_change():
         "shared_memory.AVAILABLE = False",
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))",
         "del os.memfd_create",
+        "child.USE_TEMPLATE = False",
     ],
 )
 def test_big_batches_arrive_with_little_or_no_shared_memory(limit):
     program = f"""
         import os, resource, subprocess, numpy as np, batchloom as bl
-        from batchloom.runtime.executors import shared_memory
+        from batchloom.runtime.executors import child, shared_memory
         {limit}
         table = np.arange(1 << 18, dtype="f8")
         with bl.DataLoader(bl.Dataset.range(40).map(lambda x: table + x), 4, num_workers=2) as loader:

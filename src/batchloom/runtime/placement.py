@@ -1,10 +1,14 @@
 """Where a loader's work runs, and how long it is waited for."""
 
+import os
 from typing import NamedTuple
 
 from batchloom.blocks.waiting import Patience
 from batchloom.order.arguments import choice, whole
 from batchloom.runtime.tasks import Executor
+
+FIRST_ENVIRONMENT = dict(os.environ)
+"""As it was when batchloom was imported. Ray's workers are sent the changes since."""
 
 
 class Placement(NamedTuple):

@@ -13,20 +13,22 @@ from typing import Any
 
 from batchloom.blocks.block import Stage
 from batchloom.blocks.scope import read_trail
-from batchloom.runtime.executors import shared_memory
+from batchloom.runtime.executors.cargo import Cargo, Packer
 from batchloom.runtime.executors.channel import BULK, send_descriptors
-from batchloom.runtime.executors.child import Child, search_path
-from batchloom.runtime.executors.shipping import loads, pack_stages, pack_task
+from batchloom.runtime.executors.child import Child
+from batchloom.runtime.executors.shared_memory import Published
+from batchloom.runtime.executors.shipping import loads, pack_task
+from batchloom.runtime.executors.surroundings import Surroundings
 from batchloom.runtime.tasks import MAX_DEATHS, Executor, Outcome, Session, Task, Ticket, killed_workers
 
-SHARED_ARRAY_BYTES = 1 << 16
 ABANDONED_SECONDS = 1.0
 """How long a new pass waits for a worker to finish a task of an abandoned one, before replacing it."""
 
 
 class _Worker(Child):
-    def __init__(self, number: int) -> None:
-        super().__init__(number)
+    def __init__(self, libraries: list[str], number: int) -> None:
+        self.number = number
+        super().__init__(libraries)
         self.tickets: deque[_Ticket] = deque()
         """In the order in which it will answer them."""
         self.sessions: set[int] = set()
@@ -42,6 +44,7 @@ class Processes(Executor):
         self.pid, self.lock = os.getpid(), threading.Lock()
         self.running: list[_Worker] = []
         self.ended: deque[int] = deque()
+        self.packer, self.libraries = Packer(Published, same_machine=True), list[str]()
         weakref.finalize(self, _stop_all, self.running, self.pid)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,16 +54,19 @@ class Processes(Executor):
         if self.pid != os.getpid():  # the workers are those of the process that this one was forked from
             self._reset()
         with self.exclusive():
+            cargo = self.packer.pack(stages, Surroundings.here())
+            self.libraries = cargo.libraries
             self.fill()
             deadline = monotonic() + ABANDONED_SECONDS
             while stuck := [worker for worker in self.running if worker.tickets and worker.tickets[0].session.closed]:
                 if not self.pump(deadline - monotonic()):
                     for worker in stuck:
                         self.replace(worker)
-        return _Session(self, next(self.numbers), stages)
+        return _Session(self, next(self.numbers), stages, cargo)
 
     def close(self) -> None:
         _stop_all(self.running, self.pid)
+        self.packer = Packer(Published, same_machine=True)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -82,9 +88,10 @@ class Processes(Executor):
                         worker.channel.send(("end", number))
 
     def fill(self) -> None:
-        if len(self.running) < self.workers:
-            taken = {worker.number for worker in self.running}
-            self.running.extend(_Worker(number) for number in range(self.workers) if number not in taken)
+        while len(self.running) < self.workers:
+            self.running.append(
+                _Worker(self.libraries, min(set(range(self.workers)) - {w.number for w in self.running}))
+            )
 
     def dispatch(self, ticket: "_Ticket") -> None:
         self.fill()
@@ -104,13 +111,15 @@ class Processes(Executor):
         for link, worker in by_connection.items():
             if link in ready:
                 try:
-                    _, reply = worker.channel.receive()
+                    imported, reply = worker.channel.receive()
                 except (EOFError, OSError):
                     link.close()
                     self.replace(worker)
                 else:
                     ticket = worker.tickets.popleft()
                     ticket.reply, ticket.worker = reply, None
+                    if imported:
+                        worker.has_imported(imported)
             elif not ready and worker.process.poll() is not None:
                 self.replace(worker)
         return bool(ready) or seconds > 0.5
@@ -141,24 +150,17 @@ def _stop_all(running: list[_Worker], pid: int) -> None:
 
 
 class _Session(Session):
-    def __init__(self, executor: Processes, number: int, stages: Sequence[Stage]) -> None:
+    def __init__(self, executor: Processes, number: int, stages: Sequence[Stage], cargo: Cargo[Published]) -> None:
         self.pool, self.number, self.stages, self.closed = weakref.proxy(executor), number, stages, False
-        self.descriptor, self.places = -1, list[tuple[int, int]]()
-        try:
-            data, self.arrays = pack_stages(stages, SHARED_ARRAY_BYTES)
-        except TypeError:
-            executor.close()
-            raise
-        if self.arrays and shared_memory.AVAILABLE:
-            with contextlib.suppress(OSError):
-                self.descriptor, self.places = shared_memory.publish(self.arrays)
-                self.arrays = []
-        self.data = data
+        self.stored, self.mappings = cargo.stored, [cargo.mappings]
 
     def introduce(self, worker: _Worker) -> None:
-        worker.channel.send(("stages", self.number, search_path(), os.getcwd(), self.places), [self.data, *self.arrays])
-        if self.places:
-            send_descriptors(worker.channel.connection, [self.descriptor])
+        stored = self.stored
+        header = "stages", self.number, [(each.places, len(each.loose)) for each in stored], worker.number
+        worker.channel.send(header, [buffer for each in stored for buffer in each.loose])
+        for each in stored:
+            if each.places:
+                send_descriptors(worker.channel.connection, [each.descriptor])
 
     def submit(self, task: Task) -> Ticket:
         ticket = _Ticket(self, task, pack_task(task, self.stages, BULK))
@@ -169,9 +171,7 @@ class _Session(Session):
 
     def close(self) -> None:
         self.closed = True
-        if self.descriptor >= 0:
-            os.close(self.descriptor)
-        self.descriptor, self.stages, self.arrays = -1, (), []
+        self.stages, self.stored, self.mappings = (), [], []
         with contextlib.suppress(ReferenceError):
             pool = self.pool
             pool.ended.append(self.number)

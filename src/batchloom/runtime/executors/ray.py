@@ -9,8 +9,11 @@ import numpy as np
 
 from batchloom.blocks.block import Stage
 from batchloom.blocks.scope import read_trail
+from batchloom.runtime.executors.cargo import Cargo, Packer
 from batchloom.runtime.executors.remote import RemotePass
-from batchloom.runtime.executors.shipping import loads, pack_stages, pack_task
+from batchloom.runtime.executors.shipping import loads, pack_task
+from batchloom.runtime.executors.surroundings import Surroundings, hash_seed
+from batchloom.runtime.placement import FIRST_ENVIRONMENT
 from batchloom.runtime.tasks import MAX_DEATHS, Executor, Outcome, Session, Task, Ticket, killed_workers
 
 try:
@@ -18,7 +21,8 @@ try:
 except ImportError as error:
     raise ImportError("worker_type='ray' needs Ray: pip install 'batchloom[ray]'") from error
 
-SHARED_ARRAY_BYTES = 1 << 16
+RAYS_OWN = ("RAY_", "CUDA_VISIBLE_DEVICES")
+_changed: set[str] = set()
 _passes: dict[bytes, RemotePass] = {}
 """In a Ray worker: the passes that it has served last."""
 
@@ -46,12 +50,11 @@ class _Witness:
 
 
 @ray.remote(max_retries=0)  # type: ignore[untyped-decorator]
-def _run(token: bytes, stages: list[Any], task: bytes, witness: Any) -> bytes:
+def _run(token: bytes, stored: list[Any], task: bytes, witness: Any) -> bytes:
     if token not in _passes:
         for old in list(_passes)[:-1]:
             del _passes[old]
-        data, *arrays = ray.get(stages[0])
-        _passes[token] = RemotePass(data, arrays)
+        _passes[token] = RemotePass(*ray.get(stored))
     return _passes[token].run(task, (), [0, 0] if witness is None else _Narrator(witness), float("inf"))[0]
 
 
@@ -59,13 +62,27 @@ class Ray(Executor):
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
         _check_running()
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ray, (self.workers,)
 
     def open(self, stages: Sequence[Stage]) -> Session:
         _check_running()
-        return _Session(stages)
+        return _Session(stages, self.packer.pack(stages, Surroundings.here(_changes())))
 
     def close(self) -> None:
-        pass
+        self.packer = Packer(_store, same_machine=False)
+
+
+def _store(buffers: list[Any]) -> Any:
+    return ray.put([np.frombuffer(buffer, np.uint8) for buffer in buffers])
+
+
+def _changes() -> dict[str, str | None]:
+    """The environment variables that this process has changed. The rest describe this machine, not the cluster's."""
+    _changed.update(name for name, _ in os.environ.items() ^ FIRST_ENVIRONMENT.items())
+    return {name: os.environ.get(name) for name in _changed if not name.startswith(RAYS_OWN)}
 
 
 def _check_running() -> None:
@@ -74,10 +91,10 @@ def _check_running() -> None:
 
 
 class _Session(Session):
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        data, arrays = pack_stages(stages, SHARED_ARRAY_BYTES)
-        self.stages, self.token = stages, os.urandom(16)
-        self.stored = ray.put([data, *(np.frombuffer(array, np.uint8) for array in arrays)])
+    def __init__(self, stages: Sequence[Stage], cargo: Cargo[Any]) -> None:
+        self.stages, self.token, self.stored = stages, os.urandom(16), cargo.stored
+        # Ray keeps apart the workers of each environment, so the user's other tasks see nothing of a pass.
+        self.run = _run.options(runtime_env={"env_vars": {"PYTHONHASHSEED": hash_seed()}})
         self.running: set[Any] = set()
 
     def submit(self, task: Task) -> Ticket:
@@ -98,7 +115,7 @@ class _Ticket(Ticket):
 
     def _start(self) -> None:
         session = self.session
-        self.result = _run.remote(session.token, [session.stored], self.message, self.witness)
+        self.result = session.run.remote(session.token, session.stored, self.message, self.witness)
         session.running.add(self.result)
 
     def wait(self, seconds: float) -> Outcome | None:

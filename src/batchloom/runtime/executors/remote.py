@@ -1,5 +1,7 @@
 """A pass as a worker in another process sees it."""
 
+import contextlib
+import importlib
 import random
 import sys
 from collections.abc import Callable, Iterable, MutableSequence, Sequence
@@ -9,16 +11,27 @@ import numpy as np
 from numpy.random import Generator, RandomState
 
 from batchloom.order.hashing import MASK, fold
-from batchloom.runtime.executors.shipping import Pickler, culprit, loads, unpack_stages
+from batchloom.runtime.executors.adoption import ADOPTION
+from batchloom.runtime.executors.cargo import unpack
+from batchloom.runtime.executors.holdings import unpack_stages
+from batchloom.runtime.executors.reach import value_at
+from batchloom.runtime.executors.shipping import Pickler, culprit, is_generator, loads
 from batchloom.runtime.tasks import Outcome, perform
 
 
 class RemotePass:
-    def __init__(self, stages: Any, buffers: Sequence[Any]) -> None:
-        self.shared_bytes = sum(memoryview(buffer).nbytes for buffer in buffers)
+    def __init__(self, own: Sequence[Any], kept: Sequence[Any]) -> None:
+        self.shared_bytes = sum(memoryview(buffer).nbytes for buffer in own)
         self.error: Exception | None = None
         try:
-            self.stages, generators = unpack_stages(stages, buffers)
+            surroundings, values, addresses, (data, *buffers) = unpack(own, kept)
+            surroundings.adopt()
+            ADOPTION.adopt(values)
+            self.stages, generators = unpack_stages(data, buffers)
+            for address in addresses:
+                with contextlib.suppress(ImportError):  # it was sent by value, with its generators
+                    importlib.import_module(address[0])
+            generators += filter(is_generator, map(value_at, addresses))
             self.reseed = reseeder([*generators, *(made for stage in self.stages for made in stage.enter_worker())])
         except Exception as error:
             error.add_note("Raised in a worker, while it unpickled and set up the plan's functions and datasets.")

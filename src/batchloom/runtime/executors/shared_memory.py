@@ -9,6 +9,7 @@ import weakref
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from batchloom.columns.forms import Array
 AVAILABLE = os.name == "posix"
 """Whether descriptors can be passed to workers. Where they cannot, everything is copied through pipes."""
 ALIGNMENT = 64
+PUBLISHED_BYTES = 1 << 15
 IDLE_BYTES, IDLE_PARTS = 1 << 25, 4
 """An arena keeps free pages for so many bytes and so many of its recent parts: new ones cost more than a copy."""
 
@@ -29,19 +31,26 @@ def anonymous_file() -> int:
         return os.dup(file.fileno())
 
 
-def publish(buffers: Sequence[memoryview]) -> tuple[int, list[tuple[int, int]]]:
-    """A descriptor of a file that holds `buffers`, and their places in it."""
-    descriptor, places = anonymous_file(), []
-    try:
-        with open(descriptor, "wb", closefd=False) as file:
-            for buffer in buffers:
-                file.write(bytes(-file.tell() % ALIGNMENT))
-                places.append((file.tell(), buffer.nbytes))
-                file.write(buffer)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor, places
+class Published:
+    """Buffers in one file that workers map or, where that cannot be made, to be sent to each."""
+
+    def __init__(self, buffers: Sequence[Any]) -> None:
+        self.descriptor, self.places, self.loose = -1, list[tuple[int, int]](), list(buffers)
+        if AVAILABLE and sum(map(len, buffers)) >= PUBLISHED_BYTES:
+            with contextlib.suppress(OSError):
+                self.descriptor = anonymous_file()
+                weakref.finalize(self, os.close, self.descriptor).atexit = False
+                self.places, self.loose = _write(self.descriptor, buffers), []
+
+
+def _write(descriptor: int, buffers: Sequence[Any]) -> list[tuple[int, int]]:
+    places = []
+    with open(descriptor, "wb", closefd=False) as file:
+        for buffer in buffers:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            places.append((file.tell(), len(buffer)))
+            file.write(buffer)
+    return places
 
 
 def attach(descriptor: int, places: Sequence[tuple[int, int]]) -> list[memoryview]:

@@ -1,4 +1,4 @@
-"""Pickling for workers: a pass's stages once, and tasks and outcomes that refer to them."""
+"""Pickling for workers: functions, tensors and errors, and tasks and outcomes that refer to a pass's stages."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from multiprocessing.connection import Connection
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -31,11 +32,22 @@ class WorkerTraceback(Exception):
     """The traceback that an error had in its worker."""
 
 
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Probe(cloudpickle.Pickler):  # type: ignore[misc]
+    """Refuses what would otherwise be pickled as something else."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if issubclass(type(value), io.TextIOWrapper) and value is not sys.stdout and value is not sys.stderr:
+            raise pickle.PicklingError("an open file has one position, which workers cannot share")
+        if type(value) is Connection:
+            raise pickle.PicklingError("a connection belongs to one process")
+        return super().reducer_override(value)
+
+
+class Pickler(_Probe):
     """Buffers of at least `outside` bytes are left out of the pickle, and collected in `buffers`."""
 
-    def __init__(self, stages: Sequence[Stage] = (), outside: float = float("inf")) -> None:
-        self.file = io.BytesIO()
+    def __init__(self, stages: Sequence[Stage] = (), outside: float = float("inf"), file: Any = None) -> None:
+        self.file: io.BytesIO = file or io.BytesIO()
         buffers: list[memoryview] = []
         self.buffers = buffers
 
@@ -121,9 +133,9 @@ def _reduce_error(error: BaseException) -> tuple[Any, ...]:
         whole = cloudpickle.dumps(error)
         if str(cloudpickle.loads(whole)) == str(error):
             return _error, (whole, trace)
-    kind = next(each for each in type(error).__mro__ if _pickles(each))
-    args = error.args if _pickles(error.args) else (str(error),)
-    state = {name: each if _pickles(each) else repr(each) for name, each in vars(error).items()}
+    kind = next(each for each in type(error).__mro__ if pickles(each))
+    args = error.args if pickles(error.args) else (str(error),)
+    state = {name: each if pickles(each) else repr(each) for name, each in vars(error).items()}
     return _error, (cloudpickle.dumps((kind, args, state)), trace)
 
 
@@ -139,26 +151,12 @@ def _error(data: bytes, trace: str | None) -> BaseException:
     return error
 
 
-def _pickles(value: Any) -> bool:
+def pickles(value: Any) -> bool:
     try:
-        cloudpickle.dumps(value, protocol=5, buffer_callback=lambda buffer: False)
+        _Probe(io.BytesIO(), protocol=5, buffer_callback=lambda buffer: False).dump(value)
     except Exception:
         return False
     return True
-
-
-def pack_stages(stages: Sequence[Stage], outside: int) -> tuple[bytes, list[memoryview]]:
-    """Two pickles that share their objects: the stages, and the random generators among them."""
-    pickler = Pickler(outside=outside)
-    try:
-        pickler.dump(list(stages))
-    except Exception as error:
-        stage = next((stage for stage in stages if not _pickles(stage)), stages[0])
-        raise TypeError(
-            f"cannot send {stage.name} to workers: {culprit(stage)} cannot be pickled ({error}). Open such things "
-            "in the worker with Dataset.from_factory(), or use worker_type='thread'."
-        ) from error
-    return pickler.dumps(pickler.generators.copy()), pickler.buffers
 
 
 def pack_task(task: Task, stages: Sequence[Stage], outside: float) -> list[Any]:
@@ -173,17 +171,12 @@ def pack_task(task: Task, stages: Sequence[Stage], outside: float) -> list[Any]:
         ) from error
 
 
-def unpack_stages(data: Any, buffers: Iterable[Any]) -> tuple[list[Stage], list[Any]]:
-    unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
-    return unpickler.load(), unpickler.load()
-
-
 def culprit(value: Any) -> str:
     """The innermost member of `value` that cannot be pickled, by its path from the user's object."""
     path, seen = "", {id(value)}
     while True:
         for step, member in _members(value):
-            if id(member) not in seen and not _pickles(member):
+            if id(member) not in seen and not pickles(member):
                 ours = type(value).__module__.startswith("batchloom")
                 path = getattr(member, "__name__", type(member).__name__) if ours else path + step
                 value = member

@@ -1,11 +1,12 @@
 """The program of a worker process."""
 
-import contextlib
 import gc
 import mmap
 import os
 import sys
 import threading
+import time
+from itertools import islice
 from multiprocessing import connection
 from queue import SimpleQueue
 from typing import Any
@@ -13,43 +14,69 @@ from typing import Any
 from batchloom.columns import memory
 from batchloom.runtime.executors import shared_memory
 from batchloom.runtime.executors.channel import BULK, Channel, receive_descriptors
+from batchloom.runtime.executors.reach import is_library
 from batchloom.runtime.executors.remote import RemotePass
 
 COLLECT_BYTES = 1 << 23
 """Users' objects may hold shared arrays in cycles. From this size on, freeing them is worth a collection."""
 
 
-def main(handle: int, mapping: int) -> None:
-    _die_with_parent()
+def main(handle: int, mapping: int = -1) -> None:
+    """For a worker that no template has made."""
+    threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
+    serve(handle, mapping)
+
+
+def _watch(parent: int) -> None:
+    """The link stays open after the parent's death, if a fork of the parent lives on."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(0)
+
+
+def serve(handle: int, mapping: int) -> None:
     link = connection.Connection(handle) if os.name == "posix" else connection.PipeConnection(handle)  # type: ignore[attr-defined]
     channel = Channel(link, mmap.mmap(mapping, 0) if mapping >= 0 else None, half=1)
     memory.empty = channel.empty
+    if os.name == "posix":
+        os.set_inheritable(handle, False)
+    if mapping >= 0:
+        os.close(mapping)
     inbox: SimpleQueue[tuple[Any, list[Any]]] = SimpleQueue()
     ended: set[int] = set()
     threading.Thread(target=_listen, args=(channel, inbox, ended), daemon=True).start()
     passes: dict[int, RemotePass] = {}
+    known = set(sys.modules)
     while True:
-        _serve(channel, passes, ended, *inbox.get())
+        _handle(channel, passes, ended, known, *inbox.get())
 
 
-def _serve(channel: Channel, passes: dict[int, RemotePass], ended: set[int], header: Any, buffers: list[Any]) -> None:
-    kind, session, *details = header
+def _handle(
+    channel: Channel, passes: dict[int, RemotePass], ended: set[int], known: set[str], header: Any, buffers: list[Any]
+) -> None:
+    kind, session, *_ = header
     if kind == "end":
         ended.discard(session)
         if session in passes and passes.pop(session).shared_bytes > COLLECT_BYTES:
             gc.collect()
     elif kind == "stages":
-        sys.path[:], folder = details[:2]
-        with contextlib.suppress(OSError):
-            os.chdir(folder)
+        os.environ["BATCHLOOM_WORKER"] = str(header[3])
         if session not in ended:
-            passes[session] = RemotePass(buffers[0], buffers[1:])
+            passes[session] = RemotePass(*buffers)
     elif session in ended:
-        channel.send(None)
+        channel.send([])
     else:
         data, bulk = passes[session].run(buffers[0], buffers[1:], channel.trail, BULK)
         sys.stdout.flush()
-        channel.send(None, [data, *bulk])
+        channel.send(_new_libraries(known), [data, *bulk])
+
+
+def _new_libraries(known: set[str]) -> list[str]:
+    if len(sys.modules) == len(known):
+        return []
+    new = [name for name in list(sys.modules) if name not in known]
+    known.update(new)
+    return list(filter(is_library, new))
 
 
 def _listen(channel: Channel, inbox: SimpleQueue[tuple[Any, list[Any]]], ended: set[int]) -> None:
@@ -59,18 +86,15 @@ def _listen(channel: Channel, inbox: SimpleQueue[tuple[Any, list[Any]]], ended: 
             header, buffers = channel.receive()
             if header[0] == "end":
                 ended.add(header[1])
-            elif header[0] == "stages" and header[4]:
-                buffers += shared_memory.attach(receive_descriptors(channel.connection, 1)[0], header[4])
+            elif header[0] == "stages":
+                loose = iter(buffers)
+                buffers = [_published(channel, places, list(islice(loose, count))) for places, count in header[2]]
+                del loose
             inbox.put((header, buffers))
             del buffers
     finally:
         os._exit(0)
 
 
-def _die_with_parent() -> None:
-    """The listener needs the interpreter lock to exit. On Linux, the end of standard input kills without it."""
-    if sys.platform == "linux":
-        import fcntl
-
-        fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+def _published(channel: Channel, places: list[tuple[int, int]], loose: list[Any]) -> list[Any]:
+    return shared_memory.attach(receive_descriptors(channel.connection, 1)[0], places) if places else loose
