@@ -50,6 +50,7 @@ def page():
         parts += [f"## {title}", *(entry(name, getattr(bl, name)) for name in names)]
     parts += ["## Image operations", *(entry(f"vision.{name}", getattr(bl.vision, name)) for name in bl.vision.__all__)]
     parts += ["## The drop-in for torch", entry("torch.DataLoader", batchloom.torch.DataLoader)]
+    parts.append(entry("torch.prepare", batchloom.torch.prepare))
     return "\n\n".join(parts) + "\n"
 
 

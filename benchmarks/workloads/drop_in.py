@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 
 from benchmarks.harness.content import dense_rows, unpadded_rows
-from benchmarks.harness.definitions import OURS, PEER, TORCH, Library, Workload
+from benchmarks.harness.definitions import OURS, PEER, TORCH, Epochs, Library, Workload
 from benchmarks.harness.environments import OWN
 from benchmarks.workloads import arrays, ragged, records, user_datasets
 
@@ -67,7 +67,22 @@ class OwnSampler:
 
 
 def program(module, make, options, data):
+    return new_loader(module, make(data) if make else data, options)
+
+
+def short_run(module, make, options, data):
+    """Each pass is a whole run: it makes a loader, reads two epochs, and drops the loader and its workers."""
     dataset = make(data) if make else data
+
+    def run():
+        loader = new_loader(module, dataset, options)
+        yield from loader
+        yield from loader
+
+    return Epochs(run)
+
+
+def new_loader(module, dataset, options):
     if "sampler" in options:
         options = options | {"sampler": options["sampler"](len(dataset))}
     return import_module(module).DataLoader(dataset, **options)
@@ -75,9 +90,16 @@ def program(module, make, options, data):
 
 def workload(name, summary, data, size, target, make=None, rows=dense_rows, **options):
     options = {"batch_size": 64, "shuffle": True} | options
-    sides = [each.side(partial(program, each.imports[0], make, options)) for each in (DROP_IN, TORCH)]
     summary = f"only the import changed: {summary}, batch {options['batch_size']}"
-    return Workload(f"drop-in-{name}", summary, data, size, rows, sides, {PEER: target})
+
+    def sides(function):
+        return [each.side(partial(function, each.imports[0], make, options)) for each in (DROP_IN, TORCH)]
+
+    run = f"`drop-in-{name}` as a whole run: a new loader and two epochs"
+    return [
+        Workload(f"drop-in-{name}", summary, data, size, rows, sides(program), {PEER: target}),
+        Workload(f"drop-in-{name}-run", run, data, size, rows, sides(short_run), {PEER: 1}),
+    ]
 
 
 def gathered(name, summary, make, **options):
@@ -89,7 +111,7 @@ SAMPLES = user_datasets.Samples
 BIG = partial(SAMPLES, shape=(3, 224, 224), distinct=64)
 OWN_ORDER = {"shuffle": None, "sampler": OwnSampler}
 
-CASES = [
+PAIRS = [
     gathered("tensors", "a `TensorDataset`", tensors, batch_size=256),
     gathered("tensors-32", "a `TensorDataset`", tensors, batch_size=32),
     gathered("subset", "a `Subset` of a `TensorDataset`", subset, batch_size=256),
@@ -124,3 +146,4 @@ CASES = [
     workload("big-samples", "`big-samples`", BIG, 2048, 2, **WORKERS),
     workload("python-heavy", "`python-heavy`", user_datasets.Laborious, 10_000, 1, **WORKERS),
 ]
+CASES = [case for pair in PAIRS for case in pair]

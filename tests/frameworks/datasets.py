@@ -56,6 +56,50 @@ class Counting(data.IterableDataset):
         return map(self.make, range(self.size) if info is None else range(info.id, self.size, info.num_workers))
 
 
+class Shuffling(Counting):
+    def __iter__(self):
+        own = list(super().__iter__())
+        return iter(random.sample(own, len(own)))
+
+
+class Drawing(Counting):
+    """Shuffles lazily, and its workers' parts differ in length."""
+
+    def __iter__(self):
+        info = data.get_worker_info()
+        for index in torch.randperm(self.size // (1 + (info.id if info else 0))).tolist():
+            yield self.make(index)
+
+
+class Passes(Counting):
+    passes = 0
+
+    def __iter__(self):
+        self.passes += 1
+        return iter(np.random.default_rng(self.passes).permutation(list(super().__iter__())).tolist())
+
+
+class Noise:
+    def __init__(self):
+        self.rng = np.random.RandomState(0)
+
+
+class Holding(data.Dataset):
+    """Has one generator in a transform, and makes another at its first sample."""
+
+    def __init__(self, size, make=int):
+        self.size, self.make, self.transforms, self.rng = size, make, [Noise()], None
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        if self.rng is None:
+            info = data.get_worker_info()
+            self.rng = np.random.default_rng(info.seed if info else torch.initial_seed())
+        return self.make(index), self.rng.random(), self.transforms[0].rng.normal()
+
+
 class Lazy(data.Sampler):
     """Draws each index when it is asked for."""
 
@@ -99,7 +143,7 @@ class SelfCounting(Lazy):
 
 
 def noisy(index):
-    return index, torch.rand(()), random.random(), np.random.rand()  # noqa: NPY002
+    return index, torch.rand(()), random.random(), np.random.randn()  # noqa: NPY002
 
 
 def seed_all(seed):

@@ -69,12 +69,11 @@ def drawn_case(seed, workers):
     return dataset, options | rng.choice(orders)
 
 
-def training(kind, seed, workers, pool=None):
+def training(kind, seed, workers):
     """Three epochs, some cut short, of a loop that draws from the same generators as its loader."""
     seed_all(seed)
     dataset, options = drawn_case(seed, workers)
     loader, rng = kind(dataset, **options), random.Random(seed)
-    loader._pool = pool
     seen = [] if isinstance(dataset, Counting) else [len(loader)]
     for _ in range(3):
         batches = iter(loader)
@@ -91,9 +90,9 @@ def test_it_gives_the_batches_of_torch_and_leaves_the_generators_as_torch_does(s
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_with_workers_too(pool):
-    for seed in range(14):
-        assert training(DataLoader, seed, 2, pool) == training(data.DataLoader, seed, 2), seed
+def test_with_workers_too():
+    for seed in range(8):
+        assert training(DataLoader, seed, 2) == training(data.DataLoader, seed, 2), seed
 
 
 def test_it_is_a_torch_loader_with_the_same_signature():

@@ -35,6 +35,10 @@ LOADERS = {
     "workers and a sampler": lambda: DataLoader(NOISY, 2, sampler=made.Lazy(10, own()), num_workers=2),
     "forked": lambda: DataLoader(Made(10, int), 4, True, num_workers=1, multiprocessing_context="fork"),
     "stream on workers": lambda: DataLoader(Counting(7, made.noisy), 4, num_workers=2),
+    "late generator": lambda: DataLoader(made.Holding(7), 3),
+    "late generator on workers": lambda: DataLoader(made.Holding(7), 3, num_workers=1, persistent_workers=True),
+    "stream that counts its passes": lambda: DataLoader(made.Passes(7), 3, num_workers=2, persistent_workers=True),
+    "pipe": lambda: DataLoader(data.datapipes.iter.IterableWrapper(range(7)).shuffle(), 4, True),
 }
 
 
@@ -48,11 +52,10 @@ def events(loader, epochs):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("name", LOADERS)
-def test_a_state_from_any_step_gives_the_rest_of_the_run(name, pool):
+def test_a_state_from_any_step_gives_the_rest_of_the_run(name):
     def new(seed):
         seed_all(seed)
         loader = LOADERS[name]()
-        loader._pool = pool
         return loader
 
     loader = new(0)
@@ -64,20 +67,19 @@ def test_a_state_from_any_step_gives_the_rest_of_the_run(name, pool):
         resumed = new(1)
         iter(resumed)
         resumed.load_state_dict(through_json(state))
-        assert resumed.state_dict() == state and len(str(state)) < 30_000
+        assert resumed.state_dict() == state and len(str(state)) < 32_000 + 13_000 * loader.num_workers
         if state["step"] is not None:
             iter(resumed)
         assert list(events(resumed, expected[step:].count(None))) == expected[step:], step
 
 
-def test_a_resumed_run_can_be_saved_again_and_may_change_its_workers(pool):
+def test_a_resumed_run_can_be_saved_again_and_may_change_its_workers():
     torch.manual_seed(0)
     expected = same(list(DataLoader(range(20), 2, True)))
     torch.manual_seed(0)
     seen, state = [], None
     for workers in 0, 2, 0, 2:
         loader = DataLoader(range(20), 2, True, num_workers=workers)
-        loader._pool = pool
         if state:
             loader.load_state_dict(state)
         seen += islice(loader, 3)

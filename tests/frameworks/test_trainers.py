@@ -80,8 +80,37 @@ def test_a_loader_that_lightning_has_made_anew_goes_on_to_the_next_order():
 def test_lightning_may_go_on_with_other_data_between_epochs(tmp_path, monkeypatch):
     job.with_lightning("own", [ModelCheckpoint(tmp_path, save_top_k=-1)])
     monkeypatch.setattr(job, "samples", lambda: bl.ArrayDataset(job.ROWS[:5], job.TARGETS[:5]))
-    job.with_lightning("own", [ModelCheckpoint(tmp_path / "later")], tmp_path / "epoch=0-step=4.ckpt")
+    with pytest.warns(UserWarning, match="starts anew"):
+        job.with_lightning("own", [ModelCheckpoint(tmp_path / "later")], tmp_path / "epoch=0-step=4.ckpt")
     assert [each.name for each in (tmp_path / "later").iterdir()] == ["epoch=2-step=8.ckpt"]
+
+
+@pytest.mark.parametrize("name", ["own", "drop-in"])
+@pytest.mark.parametrize("step", ["epoch=0-step=2", "epoch=0-step=4"])
+def test_a_damaged_state_in_a_checkpoint_of_lightning_is_an_error(name, step, tmp_path):
+    job.with_lightning(
+        name, [ModelCheckpoint(tmp_path, save_top_k=-1, every_n_train_steps=2 * step.endswith("2") or None)]
+    )
+    checkpoint = torch.load(path := tmp_path / f"{step}.ckpt", weights_only=False)
+    checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["seed"] += 1
+    torch.save(checkpoint, path)
+    with pytest.raises(ValueError, match="damaged"):
+        job.with_lightning(name, [], path)
+
+
+@pytest.mark.parametrize("name", ["own", "drop-in"])
+@pytest.mark.parametrize("change", ["attribute", "method"])
+def test_a_loop_of_lightning_that_is_not_as_expected_is_an_error(name, change, tmp_path, monkeypatch):
+    loop = job.lightning.pytorch.loops._FitLoop
+    if change == "method":
+        monkeypatch.setattr(
+            loop.on_save_checkpoint, "__code__", loop.on_save_checkpoint.__code__.replace(co_name="save")
+        )
+    else:
+        monkeypatch.setattr(loop, "_combined_loader_states_to_load", property(None, lambda *_: None), raising=False)
+        monkeypatch.setattr(loop, "_loaded_from_state_dict", property(lambda _: True, lambda *_: None), raising=False)
+    with pytest.raises(RuntimeError, match="not as batchloom knows it"):
+        job.with_lightning(name, [ModelCheckpoint(tmp_path)])
 
 
 def test_lightning_predicts_with_a_loader_that_it_has_rebuilt():

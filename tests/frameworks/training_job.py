@@ -25,6 +25,11 @@ class Stream(torch.utils.data.IterableDataset):
         return ((ROWS[row], TARGETS[row]) for row in torch.randperm(11).tolist())
 
 
+class Noisy(TensorDataset):
+    def __getitem__(self, index):
+        return tuple(field + torch.rand(()) for field in super().__getitem__(index))
+
+
 def samples():
     return bl.ArrayDataset(ROWS.numpy(), TARGETS.numpy()).shuffle()
 
@@ -37,6 +42,9 @@ LOADERS = {
         TensorDataset(ROWS, TARGETS), 3, shuffle=True, num_workers=1, generator=torch.Generator().manual_seed(0)
     ),
     "drop-in, stream": lambda: DataLoader(Stream(), 3),
+    "drop-in, workers": lambda: DataLoader(
+        Noisy(ROWS, TARGETS), 3, shuffle=True, num_workers=2, persistent_workers=True
+    ),
 }
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from batchloom.torch import DataLoader
 from tests.checks import ROOT, plain
+from tests.released import drop_in_cases_2
 from tests.released.drop_in_cases import LOADERS, STORED
 
 
@@ -19,5 +20,12 @@ def test_a_state_without_workers():
 @pytest.mark.parametrize("name", LOADERS)
 def test_a_state_with_workers(name):
     stored, loader = json.loads(STORED.read_text())[name], LOADERS[name][0]()
+    loader.load_state_dict(stored["state"])
+    assert plain(list(loader)) == stored["rest"]
+
+
+@pytest.mark.parametrize("name", drop_in_cases_2.LOADERS)
+def test_a_state_of_version_2_with_its_draws(name):
+    stored, loader = json.loads(drop_in_cases_2.STORED.read_text())[name], drop_in_cases_2.LOADERS[name]()
     loader.load_state_dict(stored["state"])
     assert plain(list(loader)) == stored["rest"]

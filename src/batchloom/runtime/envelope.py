@@ -6,6 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 
+class UnusableState(ValueError):
+    """No loader could go on from it, whatever its data."""
+
+
 def checksum(state: Mapping[str, Any]) -> int:
     values = {name: value for name, value in state.items() if name != "crc"}
     return zlib.crc32(json.dumps(values, sort_keys=True, default=repr).encode())
@@ -28,11 +32,13 @@ class Envelope(NamedTuple):
     def opened(self, state: Any, intact: Callable[[Mapping[str, Any]], bool] = is_intact) -> Mapping[str, Any]:
         """`state`, if it is whole and of this format in this version or an earlier one."""
         if not isinstance(state, Mapping) or state.get("format") != self.format:
-            raise ValueError(f"this is not the state of a {self.owner}. Pass what its state_dict() returned.")
+            raise UnusableState(f"this is not the state of a {self.owner}. Pass what its state_dict() returned.")
         if isinstance(version := state.get("version"), int) and version > self.version:
-            raise ValueError(
+            raise UnusableState(
                 f"the state has version {version}, which is newer than this batchloom's {self.version}. Upgrade."
             )
         if not intact(state):
-            raise ValueError("the state is damaged: it is not what state_dict() returned. Use an earlier checkpoint.")
+            raise UnusableState(
+                "the state is damaged: it is not what state_dict() returned. Use an earlier checkpoint."
+            )
         return state

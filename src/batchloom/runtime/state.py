@@ -9,6 +9,7 @@ from batchloom.plan.graph import nodes, seeded
 from batchloom.plan.node import Node
 from batchloom.plan.ops.batch import Batch
 from batchloom.plan.ops.map import Map
+from batchloom.runtime.envelope import UnusableState
 
 FORMAT, VERSION = "batchloom.loader", 1
 FIELDS = ("plan", "seed", "seeds", "epoch", "step", "skipped", "cursor")
@@ -56,13 +57,15 @@ def _checksum(values: list[Any]) -> int:
 def load(state: Any, plan: Node, seed: int | None) -> tuple[int, list[int], Place]:
     """The loader's seed, the stages' seeds and the place, if `state` is of `plan` under `seed`."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
-        raise ValueError("this is not the state of a batchloom loader. Pass what its state_dict() returned.")
+        raise UnusableState("this is not the state of a batchloom loader. Pass what its state_dict() returned.")
     version = state.get("version")
     if isinstance(version, int) and version > VERSION:
-        raise ValueError(f"the state has version {version}, which is newer than this batchloom's {VERSION}. Upgrade.")
+        raise UnusableState(
+            f"the state has version {version}, which is newer than this batchloom's {VERSION}. Upgrade."
+        )
     values = [_as_json(state.get(name)) for name in FIELDS]
     if version != VERSION or state.get("checksum") != _checksum(values):
-        raise ValueError("the state is damaged: it is not what state_dict() returned. Use an earlier checkpoint.")
+        raise UnusableState("the state is damaged: it is not what state_dict() returned. Use an earlier checkpoint.")
     saved_plan, saved_seed, seeds, *place = values
     if saved_plan != (ours := signature(plan)):
         raise ValueError(f"the state is of another plan, or of other data.\nSaved: {saved_plan}\nHere:  {ours}")

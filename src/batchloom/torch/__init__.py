@@ -6,12 +6,13 @@ from batchloom.frameworks.extras import framework
 
 _data = framework("torch", "batchloom.torch").utils.data
 
+from batchloom.torch.accelerating import prepare  # noqa: E402
 from batchloom.torch.loader import DataLoader  # noqa: E402
 
-__all__ = ["DataLoader"]
+__all__ = ["DataLoader", "prepare"]
 
 if not TYPE_CHECKING:
-    __all__ = list(_data.__all__)
+    __all__ = [*_data.__all__, "prepare"]
 
 
 def __getattr__(name: str) -> Any:

@@ -27,8 +27,16 @@ def quickened(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return partial(theirs.collate, collate_fn_map=by_type)
 
 
+def quicken_for_good() -> None:
+    """For a worker, where a `collate_fn` that calls torch's would make a shared file for each tensor."""
+    theirs.default_collate_fn_map.update(
+        {kind: QUICKER.get(fn, fn) for kind, fn in theirs.default_collate_fn_map.items()}
+    )
+
+
 def stacks_tensors(collate_fn: Any) -> bool:
-    return collate_fn is default_collate and theirs.default_collate_fn_map[torch.Tensor] is theirs.collate_tensor_fn
+    stacking = theirs.default_collate_fn_map[torch.Tensor]
+    return collate_fn is default_collate and stacking in (theirs.collate_tensor_fn, _tensors)
 
 
 def _arrays(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:

@@ -1,25 +1,31 @@
 """The drop-in DataLoader."""
 
-import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import torch
 from torch.utils import data
 
-from batchloom.frameworks.lightning import catch_up, consumer
-from batchloom.runtime.executors.processes import Processes
+from batchloom.frameworks.lightning import catch_up, consumer, is_training
 from batchloom.runtime.launch import detect
-from batchloom.torch import progress
-from batchloom.torch.iterators import Indexed, Streaming
-from batchloom.torch.order import is_drawn_at_once
-from batchloom.torch.progress import Progress
-from batchloom.torch.randomness import Randomness
-from batchloom.torch.tensors import TensorColumns, table_of
-from batchloom.torch.workers import Forked, WorkerGroup
+from batchloom.torch import pipes, progress
+from batchloom.torch.bookmarks import Bookmarked
+from batchloom.torch.fetch import Batching
+from batchloom.torch.iterators import Epoch, Indexed, Streaming
+from batchloom.torch.order import is_drawn_at_once, users_sampler
+from batchloom.torch.progress import Position, Progress, State
+from batchloom.torch.randomness import GLOBALS, Randomness
+from batchloom.torch.record import Record
+from batchloom.torch.turns import Turns
+from batchloom.torch.worker import Job
+from batchloom.torch.workers import Workers
 
 T_co = TypeVar("T_co", covariant=True)
+RUNNING = "_record", "_epoch", "_turns", "_group"
+"""The attributes that a copy of a loader goes without."""
 
 
 class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
@@ -34,13 +40,18 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
     """
 
     # There is no __init__, because Lightning and others rebuild a loader from the signature of its class.
-    _progress: Progress | None = None
-    _loaded = _loaded_here = False
-    """Whether the next epoch is to go on from a loaded state, and whether this rank saved it."""
-    _pool: Processes | None = None
-    _team: WorkerGroup | Forked | None = None
-    """Persistent workers."""
-    _forks = False
+    _record: Record | None = None
+    _loaded: Progress | None = None
+    """What the next epoch is to go on from."""
+    _own_rank = True
+    """Whether this rank saved that."""
+    _turns: Turns | None = None
+    _epoch: "weakref.ref[Epoch] | None" = None
+    """With persistent workers, the latest epoch and its iterator."""
+    _group: Any = None
+    _lookahead = 0
+    _replaced = False
+    """Whether Accelerate has made another loader to run in place of this one."""
 
     def __iter__(self) -> Iterator[Any]:
         if catch_up(self).idle:
@@ -51,66 +62,64 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
             self.check_worker_number_rationality()
             if not self.prefetch_factor:
                 raise AssertionError("prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter")
-        epoch: Indexed | Streaming
-        if isinstance(self.dataset, data.IterableDataset):
-            theirs = self.num_workers or isinstance(self.dataset, data.IterDataPipe)
-            epoch = Streaming(self, self._randomness(), Progress(), super().__iter__ if theirs else None)
-        else:
-            epoch = Indexed(self, self._randomness(order_only=True), Progress(), self._table())
+        kind = Streaming if self._batching().streams else Indexed
+        lightning = is_training()
+        # Persistent workers have one iterator, as in torch.
+        last = None if self._epoch is None else self._epoch()
+        epoch: Any = kind.__new__(kind) if last is None else last
+        epoch.__init__(self, self._lookahead or int(lightning and not self._has_length()))
+        self._epoch, self._replaced = weakref.ref(epoch) if self.persistent_workers else None, False
         # Workers would read the sampler at once, and after a restart Lightning only later tells it the epoch.
-        if not (self._loaded and self._progress and (self._progress.step is not None or self.num_workers)):
-            self._resume(epoch)
+        if self._loaded is None or (self._loaded.step is None and not (lightning and self.num_workers)):
+            self._start(epoch)
         return epoch
 
-    def _resume(self, epoch: Indexed | Streaming) -> None:
+    def _start(self, epoch: Indexed | Streaming) -> None:
         """Start `epoch` from the loaded state, or else as the next."""
-        last, loaded = self._progress, self._loaded
-        self._loaded = False
-        if loaded and last is not None and last.step is not None:
-            epoch.progress = replace(last)
-            epoch.replay(self._loaded_here)
-        elif self.persistent_workers and last is not None and last.seed:
-            epoch.progress = Progress(last.seed, last.reused + 1)
-            epoch.begin(reused=True)
+        last = self._loaded or (self._between_epochs() if self.persistent_workers else Progress())
+        if last.step is not None:
+            epoch.adopt(replace(last))
+            epoch.resume(self._own_rank)
         else:
-            epoch.begin(reused=False)
-        self._progress = epoch.progress
-        if self.num_workers and isinstance(epoch, Indexed) and epoch.table is None:
-            epoch.team = self._team or self._new_team(epoch.progress.seed)
-            self._team = epoch.team if self.persistent_workers else None
+            reused = bool(self.persistent_workers and last.seed)
+            epoch.adopt(Progress(last.seed, last.reused + 1, positions=last.positions) if reused else Progress())
+            epoch.begin(reused)
+        self._loaded, self._record, epoch.begun = None, epoch.record, True
+        self._turns = epoch.turns if self.persistent_workers else None
 
-    def _new_team(self, seed: int) -> WorkerGroup | Forked:
-        context = self.multiprocessing_context
-        if not self._forks and (context is None or context.get_start_method() != "fork"):
-            if self._pool is None or self._pool.workers != self.num_workers:
-                self._pool = Processes(self.num_workers)
-            try:
-                return WorkerGroup(self._pool, self, seed)
-            except TypeError as error:
-                self._forks = True
-                cause = str(error).partition(". Open such things")[0]
-                warnings.warn(
-                    f"{cause}. Torch's own workers are used, which are not replaced if they die. "
-                    "Pass multiprocessing_context='fork' to choose them without this warning.",
-                    stacklevel=4,
-                )
-        return Forked(self, seed)
+    def _between_epochs(self) -> Progress:
+        """What the next epoch takes over, if the latest goes no further."""
+        if self._record is None:
+            return Progress()
+        made, positions = self._record.progress, () if self._turns is None else self._turns.closing()
+        return Progress(made.seed, made.reused, positions=positions)
 
-    def _table(self) -> TensorColumns | None:
-        return None if self.num_workers and self.worker_init_fn is not None else table_of(self)
+    def _workers_for(self, seed: int, pins: bool) -> Workers:
+        if self._turns is not None:
+            return self._turns.workers
+        job = Job(self._batching(), pipes.worker_init_fn(self), self.num_workers, self.persistent_workers)
+        return Workers(job, self.multiprocessing_context or torch.multiprocessing, seed, self.timeout, pins)
+
+    def _batching(self) -> Batching:
+        return Batching(self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last)
+
+    def _has_length(self) -> bool:
+        return hasattr(self.dataset if self._batching().streams else users_sampler(self._index_sampler), "__len__")
+
+    def _rank(self) -> int:
+        return detect()[0]
 
     def _randomness(self, order_only: bool = False) -> Randomness:
-        if isinstance(self.dataset, data.IterableDataset):
-            return Randomness({"dataset": self.dataset}, self.generator, with_globals=True)
-        sampler = self._index_sampler
+        streams, sampler = self._batching().streams, self._index_sampler
+        holders = {} if streams else {"sampler": sampler}
         if order_only or self.num_workers:
-            return Randomness({"sampler": sampler}, self.generator, with_globals=not is_drawn_at_once(sampler))
-        return Randomness({"sampler": sampler, "dataset": self.dataset}, self.generator, with_globals=True)
+            return Randomness(holders, self.generator, with_globals=streams or not is_drawn_at_once(sampler))
+        return Randomness(holders | {"dataset": self.dataset, "collate_fn": self.collate_fn}, self.generator)
 
-    def _signature(self) -> str:
+    def _signature(self, version: int = progress.ENVELOPE.version) -> str:
         """What decides the batches."""
         facts = {"batch_size": self.batch_size, "drop_last": self.drop_last}
-        if isinstance(self.dataset, data.IterableDataset):
+        if self._batching().streams:
             facts["num_workers"] = self.num_workers
         else:
             facts["sampler"] = type(self.sampler if self.batch_size else self._index_sampler).__name__
@@ -118,24 +127,68 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
             facts["generator"] = self.generator is not None
             with suppress(TypeError):
                 facts["samples"] = len(self.dataset)
+        if version > 1:
+            facts["dataset"] = type(self.dataset).__name__
+            for name in () if self.batch_size else ("batch_size", "num_processes"):
+                if type(value := getattr(self._index_sampler, name, None)) is int:
+                    facts[f"sampler.{name}"] = value
         return ", ".join(f"{name}={value}" for name, value in facts.items())
 
     def state_dict(self) -> dict[str, Any]:
         """What has been received so far and the generators that decide the rest, as JSON."""
-        made, (done, unused) = self._progress or Progress(), consumer()
-        if made.step and not self._loaded:
-            made = replace(made, step=None if done else made.step - unused)
-        if made.step is None:
-            made = Progress(made.seed, made.reused)
-        return progress.save(self._signature(), detect()[0], made, self._randomness().snapshot())
+        if self._replaced:
+            raise RuntimeError(
+                "this loader has no state, because Accelerate runs another in its place. Use the one that "
+                "batchloom.torch.prepare(accelerator, loader) returns, which accelerator.save_state() also saves."
+            )
+        return self._state(*consumer())
+
+    def _state(self, done: bool, unused: int) -> dict[str, Any]:
+        record, made = self._record, self._loaded or Progress()
+        if record is not None and self._loaded is None:
+            made = record.received(0 if done else unused)
+            if done or (record.over and not unused):
+                made = replace(self._between_epochs(), sampler=made.sampler, dataset=made.dataset)
+        generators = self._randomness().snapshot()
+        return progress.save(State(self._signature(), self._rank(), torch.initial_seed(), made, generators))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next epoch go on from `state`, and put the generators back as they were, torch's global one too."""
-        rank, self._progress, generators = progress.load(state, self._signature())
-        self._loaded, self._loaded_here, self._team = True, rank == detect()[0], None
-        if not self._loaded_here:  # ranks that shared their global generators would draw the same dropout
-            generators = {name: each for name, each in generators.items() if name not in ("torch", "random", "numpy")}
-        self._randomness().restore(generators)
+        loader, rank, initial_seed, made, generators = progress.load(state)
+        if loader != (ours := self._signature(state["version"])):
+            raise ValueError(f"the state is of another loader, or of other data.\nSaved: {loader}\nHere:  {ours}")
+        self._own_rank = rank == self._rank()
+        if not self._own_rank:
+            # Ranks that shared their global generators would draw the same dropout, and bookmarks are of other data.
+            generators = {name: each for name, each in generators.items() if name not in GLOBALS}
+            alike = initial_seed == torch.initial_seed() or self._batching().streams
+            positions = tuple(Position(each.generators, started=each.started) for each in made.positions if alike)
+            made = replace(made, sampler=None, dataset=None, undone=[], positions=positions)
+        replayed = made.step is not None and (
+            made.dataset is None if self._batching().streams else made.sampler is None
+        )
+        randomness = self._randomness()
+        randomness.restore(generators, adding=False)
+        # What is read again makes its own generators again, and must find none.
+        root = "dataset." if self._batching().streams else "sampler."
+        randomness.restore(
+            {name: each for name, each in generators.items() if not (replayed and name.startswith(root))}
+        )
+        if made.step is None:  # at once, so that a later `set_epoch` has the last word
+            self._settle(made)
+        self._loaded, self._record, self._turns, self._epoch = made, None, None, None
+
+    def _settle(self, made: Progress) -> None:
+        if made.sampler is not None:
+            Bookmarked(users_sampler(self._index_sampler)).settle(made.sampler)
+        if made.dataset is not None:
+            dataset = Bookmarked(self.dataset)
+            (dataset.settle if self._batching().streams else dataset.load)(made.dataset)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_is_accelerate_prepared":  # asking this is the only sign that Accelerate gives
+            self._replaced = True
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_pool", "_team")}
+        return {name: value for name, value in vars(self).items() if name not in RUNNING}

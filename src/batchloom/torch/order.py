@@ -4,6 +4,7 @@ Samplers share generators with the training loop, so when they draw matters as m
 every generator as torch's loader does once it has asked its sampler for `count` batches.
 """
 
+import copy
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -20,9 +21,11 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from batchloom.plan.node import SCAN_ROWS
+from batchloom.torch.bookmarks import Bookmarked
 
 NEVER = 1 << 62
+LISTED = 4096
+"""How many indices are made Python's integers at a time."""
 DRAW_AT_ONCE = (SequentialSampler, SubsetRandomSampler, WeightedRandomSampler, DistributedSampler)
 
 
@@ -37,25 +40,35 @@ class Order(ABC):
     def pull(self, count: int) -> None: ...
 
     @abstractmethod
-    def batches(self, step: int) -> list[Any]:
-        """The indices of one or more batches from `step` on, or of none at the end."""
+    def between(self, start: int, stop: int) -> list[Any]:
+        """The indices of those batches in this range that are known without drawing."""
+
+    @abstractmethod
+    def one_by_one(self, step: int) -> Iterator[Any]: ...
 
     def forget(self, step: int) -> None:  # noqa: B027
         """The batches before `step` will not be asked for again."""
-
-    def one_by_one(self, step: int) -> Iterator[Any]:
-        while batches := self.batches(step):
-            yield from batches
-            step += len(batches)
 
 
 class Streamed(Order):
     """Any sampler, asked for no batch earlier than torch would ask."""
 
-    def __init__(self, sampler: Any) -> None:
+    def __init__(self, sampler: Any, bookmark: Any = None) -> None:
+        self.bookmarked = Bookmarked(users_sampler(sampler))
+        self.bookmarked.resumed = bookmark
+        if type(sampler) is BatchSampler:
+            sampler = copy.copy(sampler)
+            sampler.sampler = self.bookmarked
+        else:
+            sampler = self.bookmarked
         self.source = iter(sampler)
         self.held: dict[int, Any] = {}
         self.first = 0
+
+    def go_on(self, pending: list[Any], pulled: int, checksum: int) -> None:
+        """After a bookmark, which was taken when these batches had been pulled and not yet received."""
+        self.pulled, self.due, self.checksum, self.first = pulled, pulled + 1, checksum, pulled - len(pending)
+        self.held = dict(enumerate(pending, self.first))
 
     def pull(self, count: int) -> None:
         while self.due <= count:
@@ -69,13 +82,18 @@ class Streamed(Order):
             self.checksum = zlib.crc32(_mark(indices), self.checksum)
             self.pulled, self.due = self.due, self.due + 1
 
-    def batches(self, step: int) -> list[Any]:
-        self.pull(step + 1)
-        return [self.held[step]] if step < self.pulled else []
+    def between(self, start: int, stop: int) -> list[Any]:
+        return [self.held[step] for step in range(start, min(stop, self.pulled))]
+
+    def one_by_one(self, step: int) -> Iterator[Any]:
+        while step < self.pulled:
+            yield self.held[step]
+            step += 1
 
     def forget(self, step: int) -> None:
-        self.first = step
-        self.held.pop(step - 1, None)
+        while self.first < step:
+            self.held.pop(self.first, None)
+            self.first += 1
 
 
 class Drawn(Order):
@@ -102,11 +120,20 @@ class Drawn(Order):
             torch.randperm(len(sampler), generator=sampler.generator)
             self.pulled, self.due = self.due, NEVER
 
-    def batches(self, step: int) -> list[Any]:
+    def between(self, start: int, stop: int) -> list[Any]:
         size = self.size
-        part = self.indices[step * size : (step + max(1, SCAN_ROWS // size)) * size]
+        part = self.indices[start * size : stop * size]
         part = part.tolist() if hasattr(part, "tolist") else list(part)
-        return [part[start : start + size] for start in range(0, len(part), size)]
+        return [part[first : first + size] for first in range(0, len(part), size)]
+
+    def one_by_one(self, step: int) -> Iterator[Any]:
+        while batches := self.between(step, step + max(1, LISTED // self.size)):
+            yield from batches
+            step += len(batches)
+
+
+def users_sampler(index_sampler: Any) -> Any:
+    return index_sampler.sampler if type(index_sampler) is BatchSampler else index_sampler
 
 
 def is_drawn_at_once(index_sampler: Any) -> bool:

@@ -1,65 +1,136 @@
-"""The generators that decide a loader's batches, and their states as JSON."""
+"""The generators that decide a loader's batches, and their states."""
 
-import base64
-import json
+import ctypes
 import random
-import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
+from batchloom.columns.layout import by_type
 from batchloom.runtime.executors.shipping import is_generator
 
 Snapshot: TypeAlias = dict[str, Any]
 """States by the names of their generators."""
 
+GLOBALS = {"torch": torch.default_generator, "random": random, "numpy": np.random}
+SEARCHED, LONG = 2000, 100
+"""How many values are searched for generators. A longer list or dict is taken for data, and left untouched."""
+TWISTER_BYTES = 625 * 4
+
 
 class Randomness:
-    """A loader's generators, and the `epoch` counters that its samplers seed theirs with."""
+    """The global generators, those that `holders` hold, and the `epoch` counters from which they seed others.
 
-    def __init__(self, holders: Mapping[str, Any], generator: Any, with_globals: bool) -> None:
-        self.sources: dict[str, Any] = {"torch": torch.default_generator}
+    A generator is known by its place, such as `dataset.transform.rng`, because it may be replaced or made late.
+    """
+
+    def __init__(self, holders: Mapping[str, Any], generator: Any = None, with_globals: bool = True) -> None:
+        self.holders, self.generator = holders, generator
+        self.fixed = dict(GLOBALS) if with_globals else {"torch": torch.default_generator}
         if generator is not None:
-            self.sources["generator"] = generator
-        if with_globals:
-            self.sources |= {"random": random, "numpy": np.random}
-        for name, holder in holders.items():
-            self.sources |= {path: each for path, each in _held(name, holder) if each is not generator}
+            self.fixed["generator"] = generator
+        self.twisters: dict[str, tuple[bytes, Any]] = {}
+        self._search()
+
+    def _search(self) -> None:
+        self.places: dict[str, tuple[Any, Any]] = {}
+        self.attributes: dict[str, dict[str, Any]] = {}
+        queue, seen, left = deque(self.holders.items()), set(map(id, self.holders.values())), SEARCHED
+        while queue and left > 0:
+            path, holder = queue.popleft()
+            if type(holder) not in (list, tuple, dict):
+                holder = self.attributes[path] = vars(holder) if _has_attributes(type(holder)) else {}
+            elif len(holder) > LONG:
+                continue
+            left -= len(holder)
+            for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if type(value) is int:
+                    if key in ("epoch", "_epoch") and path.endswith(("sampler", "dataset")):
+                        self.places[f"{path}.{key}"] = holder, key
+                elif (type(value) in (list, tuple, dict) and value) or _has_attributes(type(value)):
+                    if _is_seedable(value):
+                        self.places[f"{path}.{key}"] = holder, key
+                    # What else a sampler refers to is the dataset, or not the loader's at all.
+                    elif id(value) not in seen and (not path.startswith("sampler") or str(key).endswith("sampler")):
+                        seen.add(id(value))
+                        queue.append((f"{path}.{key}", value))
+                elif _is_seedable(value) and value is not self.generator:
+                    self.places[f"{path}.{key}"] = holder, key
+        self.kinds = self._kinds()
+
+    def _kinds(self) -> list[type]:
+        return list(map(type, chain.from_iterable(map(dict.values, self.attributes.values()))))
+
+    def _sources(self) -> dict[str, Any]:
+        if self.kinds != self._kinds():
+            self._search()
+        try:
+            return self.fixed | {name: holder[key] for name, (holder, key) in self.places.items()}
+        except LookupError:
+            self._search()
+            return self._sources()
 
     def snapshot(self) -> Snapshot:
-        return {name: _get(source) for name, source in self.sources.items()}
+        return {name: self._state(name, source) for name, source in self._sources().items()}
+
+    def _state(self, name: str, source: Any) -> Any:
+        """A value that can be compared, and is quick to take."""
+        if source is np.random or isinstance(source, np.random.RandomState):
+            # NumPy takes longer to give this state than a small batch takes, and a hundredth of that to show it.
+            bits = source.get_bit_generator() if source is np.random else None
+            words = (
+                ctypes.string_at(bits.ctypes.state_address, TWISTER_BYTES) if type(bits) is np.random.MT19937 else b""
+            )
+            known, state = self.twisters.get(name, (b"", {}))
+            if not words or words != known or state["has_gauss"]:
+                state = _listed(source.get_state(legacy=False))
+                self.twisters[name] = words, state
+            return state
+        if isinstance(source, torch.Generator):
+            return source.get_state().numpy().tobytes()
+        if source is random or isinstance(source, random.Random):
+            return source.getstate()
+        return _listed(source.bit_generator.state) if isinstance(source, np.random.Generator) else source
 
     def changed_since(self, before: Snapshot) -> Snapshot:
         """What it takes to draw again what has been drawn since `before`."""
         now = self.snapshot()
-        return {name: state for name, state in before.items() if type(state) is int or state != now[name]}
+        return {name: state for name, state in before.items() if type(state) is int or state != now.get(name)}
 
-    def restore(self, snapshot: Snapshot) -> None:
-        for name in snapshot.keys() & self.sources.keys():
-            _set(self.sources[name], snapshot[name])
+    def restore(self, snapshot: Snapshot, adding: bool = True) -> None:
+        """With `adding`, an attribute that lacks its generator is given one."""
+        sources = self._sources()
+        self.twisters.clear()
+        for name, state in snapshot.items():
+            path, _, key = name.rpartition(".")
+            if name in sources and type(state) is not int:
+                _set(sources[name], state)
+            elif name in sources or (adding and path in self.attributes):
+                self.attributes.get(path, {})[key] = state if type(state) is int else _set(_new(state), state)
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Put the generators back afterwards."""
+        now = self.snapshot()
+        try:
+            yield
+        finally:
+            self.restore(now)
 
 
-def _held(path: str, holder: Any, depth: int = 4) -> Iterator[tuple[str, Any]]:
-    for name, value in getattr(holder, "__dict__", {}).items():
-        if is_generator(value) and not isinstance(value, random.SystemRandom):
-            yield f"{path}.{name}", value
-        elif name == "epoch" and type(value) is int:
-            yield f"{path}.epoch", holder
-        elif name.endswith("sampler") and depth:
-            yield from _held(f"{path}.{name}", value, depth - 1)
+@by_type
+def _has_attributes(kind: type) -> bool:
+    return bool(kind.__dictoffset__) and not issubclass(kind, type | ModuleType | FunctionType | torch.Tensor)
 
 
-def _get(source: Any) -> Any:
-    """A value that can be compared, and is quick to take."""
-    if isinstance(source, torch.Generator):
-        return source.get_state().numpy().tobytes()
-    if source is random or isinstance(source, random.Random):
-        return source.getstate()
-    if source is np.random or isinstance(source, np.random.RandomState):
-        return _listed(source.get_state(legacy=False))
-    return _listed(source.bit_generator.state) if isinstance(source, np.random.Generator) else source.epoch
+def _is_seedable(value: Any) -> bool:
+    return is_generator(value) and not isinstance(value, random.SystemRandom)
 
 
 def _listed(state: Any) -> Any:
@@ -68,33 +139,21 @@ def _listed(state: Any) -> Any:
     return state.tolist() if isinstance(state, np.ndarray) else state
 
 
-def _set(source: Any, state: Any) -> None:
+def _new(state: Any) -> Any:
+    """A generator of the kind that has such a state."""
+    if not isinstance(state, dict):
+        return torch.Generator() if isinstance(state, bytes) else random.Random()
+    bits = getattr(np.random, state["bit_generator"])()
+    return np.random.RandomState(bits) if "has_gauss" in state else np.random.Generator(bits)
+
+
+def _set(source: Any, state: Any) -> Any:
     if isinstance(source, torch.Generator):
         source.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
     elif source is random or isinstance(source, random.Random):
         source.setstate((state[0], tuple(state[1]), state[2]))
-    elif source is np.random or isinstance(source, np.random.RandomState):
-        source.set_state(state)
     elif isinstance(source, np.random.Generator):
         source.bit_generator.state = state
     else:
-        source.epoch = state
-
-
-def encoded(snapshots: list[Snapshot]) -> str:
-    """One string, which no checkpoint format rounds or reorders. A generator's states are alike, so lie together."""
-    names = sorted(set().union(*snapshots))
-    states = {name: [snapshot.get(name) for snapshot in snapshots] for name in names}
-    text = json.dumps(states, separators=(",", ":"), default=lambda state: {"bytes": state.hex()})
-    return base64.b64encode(zlib.compress(text.encode())).decode()
-
-
-def decoded(text: str) -> list[Snapshot]:
-    def unpacked(value: dict[str, Any]) -> Any:
-        return bytes.fromhex(value["bytes"]) if value.keys() == {"bytes"} else value
-
-    states = json.loads(zlib.decompress(base64.b64decode(text)), object_hook=unpacked)
-    return [
-        {name: state for name, state in zip(states, column, strict=True) if state is not None}
-        for column in zip(*states.values(), strict=True)
-    ]
+        source.set_state(state)
+    return source

@@ -1,180 +1,203 @@
-"""A torch dataset on the engine's worker processes, or on torch's own where only a fork can reach it."""
+"""The workers of one epoch or, if they are persistent, of many. They take batches in the turn that torch's do."""
 
-import gc
-import os
-import random
 import weakref
-from collections.abc import Iterator, Sequence
-from types import FunctionType, ModuleType
+from collections import deque
+from concurrent.futures import Future
+from multiprocessing import connection
+from time import monotonic
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from torch.utils.data._utils import worker
-
-from batchloom.blocks.block import Effort, Mapped, Ready, RowStage, Stage
-from batchloom.blocks.origins import Origins
-from batchloom.blocks.scope import Scope
+from batchloom.blocks.scope import read_trail, stage_tag
 from batchloom.blocks.waiting import Patience
-from batchloom.columns.column import Objects
 from batchloom.columns.failure import Failure
-from batchloom.order.hashing import fold
-from batchloom.plan.chunks import Chunk, Cursor
-from batchloom.plan.node import Node, Walk, node
-from batchloom.runtime.executors.child import NUMBER
-from batchloom.runtime.executors.processes import Processes
-from batchloom.runtime.executors.shipping import is_generator
-from batchloom.runtime.passes import Pass
-from batchloom.runtime.placement import Placement
-from batchloom.runtime.state import Place
-from batchloom.runtime.tasks import Executor, Session, Task, Ticket
-from batchloom.torch.fetch import BatchFetcher
-from batchloom.torch.order import Order
+from batchloom.torch import pinning
+from batchloom.torch.launching import WorkerProcess, stop
+from batchloom.torch.progress import Position
+from batchloom.torch.results import pickled, unpacked
+from batchloom.torch.worker import Job
 
+MAX_DEATHS = 3
 START_SECONDS = 60.0
-"""How long workers may take to import their libraries before `timeout` begins to count."""
+"""How long a new interpreter may take to import its libraries before `timeout` begins to count."""
 
 
-class Failed(NamedTuple):
-    """Keeps a failure from ending the pass, since torch's iterator goes on after an error."""
+class Answer(NamedTuple):
+    step: int
+    content: Any
+    """The parts of a pickled batch, a future of a pinned one, or a failure. Empty at the end of a stream."""
+    position: Position
+    """Where it left its worker."""
 
-    failure: Failure
-
-
-class Load(RowStage):
-    """Makes a batch from each row of indices, in a process that looks like one of torch's workers."""
-
-    effort = Effort.PER_SAMPLE
-
-    def __init__(self, loader: Any, seed: int) -> None:
-        self.fetch, self.init, self.count = BatchFetcher(loader), loader.worker_init_fn, loader.num_workers
-        self.seed, self.dtype = seed, torch.get_default_dtype()
-        self.info: Any = None
-        super().__init__("the dataset, collate_fn and worker_init_fn")
-
-    def enter_worker(self) -> Sequence[Any]:
-        number, dataset = int(os.environ[NUMBER]), self.fetch.dataset
-        seed = self.seed + number
-        self.info = worker.WorkerInfo(id=number, num_workers=self.count, seed=seed, dataset=dataset)
-        worker._worker_info = self.info
-        torch.set_default_dtype(self.dtype)
-        if self.init is None:
-            return ()
-        random.seed(seed)
-        np.random.seed([seed & 0xFFFFFFFF, seed >> 32])  # noqa: NPY002
-        torch.default_generator.manual_seed(seed)
-        self.init(number)
-        # Which worker makes a batch depends on timing, so a generator seeded by worker would make runs differ.
-        return _generators_in(dataset)
-
-    def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
-        self.fetch.trail, worker._worker_info = scope.trail, self.info
-        for indices in block.child.rows(scope):
-            batch = self.fetch(indices)
-            yield Failed(batch) if type(batch) is Failure else batch
+    def batch(self) -> Any:
+        content = self.content
+        return unpacked(content) if type(content) is list else content.result() if type(content) is Future else content
 
 
-def _generators_in(root: Any) -> list[Any]:
-    found: list[Any] = []
-    seen, level = {id(root)}, [root]
-    while level:
-        found += filter(is_generator, level)
-        inside = (each for each in gc.get_referents(*level) if gc.is_tracked(each) or is_generator(each))
-        fresh = {id(each): each for each in inside if id(each) not in seen}
-        seen.update(fresh)
-        level = [each for each in fresh.values() if not isinstance(each, type | ModuleType | FunctionType)]
-    return found
+class Seat:
+    """The work of one worker, which goes on in another process if that dies."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.deaths, self.fresh = number, 0, True
+        self.process: WorkerProcess | None = None
+        self.tasks: deque[tuple[int, Any]] = deque()
+        """The steps and indices that it has yet to answer."""
+        self.answers: deque[Answer] = deque()
+        self.position = Position()
+        """After its latest answer."""
+
+    def load(self) -> int:
+        return len(self.tasks) + len(self.answers)
 
 
-@node
-class Steps(Node):
-    kind = "steps"
-    order: Order
-    load: Load
-    size: int
+class Workers:
+    def __init__(self, job: Job, context: Any, seed: int, timeout: float, pins: bool) -> None:
+        self.job, self.context, self.seed, self.timeout = job, context, seed, timeout or None
+        self.seats = [Seat(number) for number in range(job.workers)]
+        self.pin = pinning.pinning_thread() if pins else None
+        self.pipe_seed = self.answer_bytes = 0
+        self.stuck: list[Seat] = []
+        self.close = weakref.finalize(self, _close, self.seats, self.stuck, self.pin)
+        for name in job.batching.stages():
+            stage_tag(name)
 
-    @property
-    def source_rows(self) -> int:
-        return self.size
+    def begin(self, pipe_seed: int, positions: tuple[Position, ...]) -> None:
+        """Start an epoch. The rest of the last is dropped, and a worker that is past its position goes back."""
+        self.pipe_seed = pipe_seed
+        for seat in self.seats:
+            while seat.tasks:
+                self.wait([seat], len(seat.answers) + 1)
+        for seat, position in zip(self.seats, positions, strict=True):
+            stays = seat.position.carried() == position
+            seat.answers.clear()
+            seat.position = position
+            if seat.process is None:
+                self._start(seat)
+            else:
+                self._send(seat, "epoch", pipe_seed, None if stays else position)
 
-    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        step = cursor
-        while batches := self.order.batches(step):
-            origins = Origins(np.arange(step, step + len(batches)) * self.size, _counted)
-            yield Chunk(Mapped(self.load, Ready(Objects(batches), origins)), int, step)
-            step += len(batches)
+    def _start(self, seat: Seat) -> None:
+        seat.process, seat.fresh = WorkerProcess(self.context, self.job, seat.number, self.seed), True
+        self._send(seat, "epoch", self.pipe_seed, seat.position)
+        if seat.tasks:
+            self._send(seat, "make", [indices for _, indices in seat.tasks], True)
 
+    def assign(self, seat: Seat, tasks: list[tuple[int, Any]]) -> None:
+        if tasks and not seat.position.ended:
+            seat.tasks += tasks
+            self._send(seat, "make", [indices for _, indices in tasks], seat.deaths > 0)
 
-def _counted(number: int) -> str:
-    return "counted in the sampler's order"
-
-
-class WorkerGroup(Executor, Session):
-    """The workers with one copy of the dataset each. It lasts an epoch or, for persistent workers, many."""
-
-    def __init__(self, pool: Processes, loader: Any, seed: int) -> None:
-        super().__init__(pool.workers)
-        self.depth = loader.prefetch_factor * pool.workers
-        self.pool, self.load, self.timeout = pool, Load(loader, seed), loader.timeout or None
-        self.size = loader.batch_size or 1
-        self.session = pool.open([self.load])
-        weakref.finalize(self, self.session.close)
-
-    def open(self, stages: Sequence[Stage]) -> Session:
-        return self
-
-    def submit(self, task: Task) -> Ticket:
-        return self.session.submit(task)
-
-    def close(self) -> None:
-        pass
-
-    def batches(self, order: Order, step: int, key: int) -> Iterator[Any]:
-        if self.timeout is not None:
-            nothing = Task(None, Ready(Objects([None]), Origins(np.zeros(1, int))), 0, range(1))
-            for ticket in [self.submit(nothing) for _ in range(self.workers)]:
-                ticket.wait(START_SECONDS)
-        # Under a timeout each batch is a task of its own, so that one that hangs holds no other back.
-        placement = Placement(self, self.timeout and self.depth, Patience(timeout=self.timeout))
-        steps = Pass(Steps(order, self.load, self.size), Place(0, step, 0, [step, None]), key, placement)
-        try:
-            for batch in steps.untimed():
-                yield batch.failure if type(batch) is Failed else batch
-        except TimeoutError as error:
-            raise RuntimeError(f"DataLoader timed out after {self.timeout} seconds: {error}") from None
-
-
-class Forked:
-    """Torch's own workers, told which batches to make."""
-
-    def __init__(self, loader: Any, seed: int) -> None:
-        self.feed, self.generator = _Feed(), torch.Generator().manual_seed(seed)
-        kept = (
-            "num_workers collate_fn timeout worker_init_fn multiprocessing_context prefetch_factor persistent_workers"
-        )
-        options = {name: getattr(loader, name) for name in kept.split()}
-        if loader.batch_sampler is None:
-            options |= {"sampler": self.feed, "batch_size": None}
-        else:
-            options |= {"batch_sampler": self.feed}
-        self.loader = torch.utils.data.DataLoader(loader.dataset, generator=self.generator, **options)
-
-    def batches(self, order: Order, step: int, key: int) -> Iterator[Any]:
-        self.feed.indices = order.one_by_one(step)
-        self.generator.manual_seed(fold(key, step))
-        batches = iter(self.loader)
-        while True:
+    def _send(self, seat: Seat, *message: Any) -> None:
+        if seat.process is not None:
             try:
-                yield next(batches)
-            except StopIteration:
-                return
-            except Exception as error:
-                yield Failure(error, "one of torch's workers", -1, f"step {step}")
-            step += 1
+                seat.process.channel.send(None, [pickled(message)])
+            except OSError:  # it has died, which reading from it will show
+                pass
+            except BaseException:  # such as Ctrl-C, perhaps in the middle of the message
+                _drop(seat, 0)
+                raise
+
+    def wait(self, seats: list[Seat], count: int = 1) -> Seat:
+        """The first of `seats` that has `count` answers, or all that it will have."""
+        for seat in seats:
+            if len(seat.answers) >= count:
+                return seat
+
+        def poll(seconds: float) -> Seat | None:
+            deadline = monotonic() + seconds
+            while True:
+                found = next((seat for seat in seats if len(seat.answers) >= count or not seat.tasks), None)
+                if found is not None or (left := deadline - monotonic()) <= 0:
+                    return found
+                self.receive(min(0.5, left))
+
+        if self.timeout and self.context.get_start_method() != "fork":
+            deadline = monotonic() + START_SECONDS
+            while any(seat.fresh and seat.tasks for seat in seats) and monotonic() < deadline:
+                self.receive(0.5)
+        try:
+            found = Patience(timeout=self.timeout).wait(poll, lambda: _whereabouts(seats[0]))
+        except TimeoutError as error:
+            self.stuck[:] = seats
+            raise RuntimeError(f"DataLoader timed out after {self.timeout} seconds: {error}") from None
+        self.stuck.clear()
+        return found
+
+    def receive(self, seconds: float) -> None:
+        """Take in what comes within `seconds`, and replace workers that have died."""
+        busy = {}
+        for seat in self.seats:
+            if seat.tasks:
+                if seat.process is None:
+                    self._start(seat)
+                assert seat.process is not None
+                busy[seat.process.channel.connection] = seat, seat.process
+        ready = connection.wait(list(busy), seconds) if busy else []
+        for link, (seat, process) in busy.items():
+            if link in ready:
+                try:
+                    self._take(seat, *process.channel.receive())
+                except (EOFError, OSError):
+                    self._bury(seat, process)
+                except BaseException:
+                    _drop(seat, 0)
+                    raise
+            # A dead worker's pipe stays open if a process that it forked lives on.
+            elif seconds and not ready and not process.process.is_alive() and not link.poll():
+                self._bury(seat, process)
+
+    def _take(self, seat: Seat, answers: list[tuple[int, dict[str, Any]]], buffers: list[Any]) -> None:
+        seat.fresh, start = False, 0
+        if answers:
+            seat.deaths, self.answer_bytes = 0, sum(map(len, buffers)) // len(answers)
+        for count, changes in answers:
+            content: Any = buffers[start : start + count]
+            start += count
+            if content and self.pin is not None:
+                content = self.pin.submit(_pinned, content)
+            self._answer(seat, content, changes)
+
+    def _answer(self, seat: Seat, content: Any, changes: dict[str, Any]) -> None:
+        seat.position = seat.position.after(bool(content), changes)
+        seat.answers.append(Answer(seat.tasks.popleft()[0], content, seat.position))
+        if seat.position.ended:  # the worker answers no more tasks of this epoch
+            seat.tasks.clear()
+
+    def _bury(self, seat: Seat, process: WorkerProcess) -> None:
+        """Its tasks are left for a replacement. The one that it was at is given up after a few deaths."""
+        where = _whereabouts(seat)
+        _drop(seat, 1)
+        seat.deaths += 1
+        if seat.deaths >= MAX_DEATHS:
+            error = RuntimeError(
+                f"DataLoader worker exited unexpectedly {seat.deaths} times in a row ({process.cause()}), in {where}. "
+                "Use num_workers=0 to see why."
+            )
+            seat.deaths = 0
+            failure = Failure(error, f"worker {seat.number}", -1, f"its batch {seat.position.given}")
+            self._answer(seat, failure, {"ended": self.job.batching.streams})
 
 
-class _Feed:
-    indices: Iterator[Any]
+def _pinned(parts: list[Any]) -> Any:
+    return pinning.pinned(unpacked(parts))
 
-    def __iter__(self) -> Iterator[Any]:
-        return self.indices
+
+def _whereabouts(seat: Seat) -> str:
+    if seat.process is not None and seat.process.channel.trail[0]:
+        return read_trail(seat.process.channel.trail)
+    indices = seat.tasks[0][1] if seat.tasks else None
+    return f"worker {seat.number}" + ("" if indices is None else f", at or before samples {indices!r}")
+
+
+def _drop(seat: Seat, seconds: float) -> None:
+    process, seat.process = seat.process, None
+    stop(filter(None, [process]), seconds)
+
+
+def _close(seats: list[Seat], stuck: list[Seat], pin: Any) -> None:
+    if pin is not None:
+        pin.shutdown(wait=False, cancel_futures=True)
+    for seat in seats:
+        seat.answers.clear()
+    for seat in stuck:
+        _drop(seat, 0)
+    stop(seat.process for seat in seats if seat.process is not None)
