@@ -43,7 +43,7 @@ def read_csv(
     *,
     columns: Names | None = None,
     sep: str | None = None,
-    quote: str | None = '"',
+    quote: str | None = "auto",
     header: bool | None = None,
     names: Names | None = None,
     skip_rows: int | None = None,
@@ -55,17 +55,19 @@ def read_csv(
     budget: int = BUDGET,
     storage_options: Storage = None,
 ) -> Dataset:
-    """CSV or TSV, as dicts. A column is numbers if all its cells are, unless `text` names it.
+    r"""CSV or TSV, as dicts. A column is numbers if all its cells are, unless `text` names it.
 
     `missing` lists the cells that stand for None, and `names` the columns of a file with no header.
+    `sep` is any text, or r"\s+" for runs of spaces. With `quote="auto"`, double quotes enclose cells, except in a file
+    with tabs that shows them to be text.
     """
-    from batchloom.files.formats.csv.table import Csv
+    from batchloom.files.formats.csv.table import Csv, QuotedCsv
 
-    format = Csv(
+    format = (QuotedCsv if quote == '"' else Csv)(
         budget=_budget(budget),
         columns=_columns(columns),
         sep=sep,
-        quote=quote,
+        quote='"' if quote == "auto" else quote,
         header=header,
         names=None if names is None else _names("names", names),
         skip_rows=None if skip_rows is None else whole("skip_rows", skip_rows),
@@ -84,14 +86,24 @@ def read_json(
     columns: Names | None = None,
     field: str | None = None,
     lines: bool | None = None,
+    orient: str | None = None,
     encoding: str | None = None,
     budget: int = BUDGET,
     storage_options: Storage = None,
 ) -> Dataset:
-    """JSON Lines, or the items of a JSON array: the file's own, or the one under the key `field`."""
-    from batchloom.files.formats.json.records import Json
+    """JSON Lines, or the items of a JSON array: the file's own, or the one under the key `field`.
 
-    format = Json(budget=_budget(budget), columns=_columns(columns), field=field, lines=lines, encoding=encoding)
+    A file that is one object may hold a table, whose members are its columns or its rows: `orient` is then "columns"
+    or "index", as in pandas, and is needed only where the file does not show which.
+    """
+    from batchloom.files.formats.json.records import Json, JsonTable
+
+    shared: dict[str, Any] = {"budget": _budget(budget), "columns": _columns(columns), "encoding": encoding}
+    if orient is None:
+        return _read(Json(field=field, lines=lines, **shared), path, storage_options)
+    if field is not None or lines is not None:
+        raise ValueError("orient= reads a file that is one object, so it cannot be combined with field= or lines=")
+    format = JsonTable(orient=choice("orient", orient, ("columns", "index")), **shared)
     return _read(format, path, storage_options)
 
 

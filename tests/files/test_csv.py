@@ -101,7 +101,7 @@ def test_any_text_that_pythons_writer_quotes_comes_back(seed, tmp_path):
     sep, parts = rng.choice(",;\t"), ["a", "é", '"', ",", ";", "\t", "\n", "\r\n", "\r", " ", '""', "\\", "\ufeff"]
     rows = [["".join(rng.choices(parts, k=rng.randrange(8))) for _ in range(2)] + ["z"] for _ in range(300)]
     text = csv_text([["a", "b", "c"], *rows], delimiter=sep, quoting=seed % 2)
-    assert [list(row.values()) for row in read(tmp_path, text, budget=SMALL)] == rows
+    assert [list(row.values()) for row in read(tmp_path, text, budget=SMALL, header=True, quote='"')] == rows
 
 
 def test_a_quote_inside_an_unquoted_cell_is_text(tmp_path):
@@ -134,7 +134,21 @@ def test_each_bad_row_is_listed_by_its_line_and_the_rest_load(tmp_path):
         ("a;b\nx;1.234\ny;5\n", "decimal=", {"decimal": "."}, {"a": "x", "b": 1.234}),
         ("a,a\nx,y\n", "named 'a'", {"header": True, "names": ["a", "b"]}, {"a": "x", "b": "y"}),
         ("é,b\nx,y\n".encode("cp1252"), "encoding=", {"encoding": "cp1252"}, {"é": "x", "b": "y"}),
-        ('a\tb\n"Hi" he said\t1\n', "quote=None", {"quote": None}, {"a": '"Hi" he said', "b": 1}),
+        ('a\tb\n"Hi"\t1\n', "line 2.*quote=None", {"quote": None}, {"a": '"Hi"', "b": 1}),
+        ('a\tb\n"Hi"\t1\n', "quote='\"'", {"quote": '"'}, {"a": "Hi", "b": 1}),
+        ('a\tb\n"x ""y"""\t1\n"No," he said\t2\n', "quote=None", {"quote": None}, {"a": '"x ""y"""', "b": 1}),
+        ("0,1\n1,1\n", "header=False", {"header": False}, {"column_0": 0, "column_1": 1}),
+        ("x,,3\ny,1,2\nz,2,4\n", "header=False", {"names": ["a", "b", "c"]}, {"a": "x", "b": None, "c": 3}),
+        ("a,b;c\nd,e;f\n", "sep=';' or sep=','", {"sep": ";"}, {"a,b": "d,e", "c": "f"}),
+        (
+            "1::10::5::978\n2::7::3::12\n",
+            "sep='::'",
+            {"sep": "::", "names": list("abcd")},
+            {"a": 1, "b": 10, "c": 5, "d": 978},
+        ),
+        ("n::film\n1::Up, Up::\n".replace("::\n", "\n"), "sep='::'", {"sep": "::"}, {"n": 1, "film": "Up, Up"}),
+        ('  x   car \n1.5   "a  b"\n 12\tc\n', r"sep='.*s\+'", {"sep": r"\s+"}, {"x": 1.5, "car": "a  b"}),
+        ("name  city\nAnn   Rome\nBo    Oslo\n", r"sep='.*s\+'", {"sep": r"\s+"}, {"name": "Ann", "city": "Rome"}),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_the_option_that_reads_it(content, cause, options, first, tmp_path):
@@ -151,8 +165,8 @@ def test_options_choose_columns_text_and_missing_cells(tmp_path):
 
 
 def test_a_column_that_a_few_cells_keep_from_being_numbers_is_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match=r"a.csv.*'b'.*'n/a'.*missing=\['n/a'\]"):
-        assert read(tmp_path, "a,b\n" + "x,1\n" * 2000 + "y,n/a\n", budget=SMALL)[0] == {"a": "x", "b": "1"}
+    with pytest.warns(UserWarning, match=r"a.csv.*'b'.*'none yet'.*missing=\['none yet'\]"):
+        assert read(tmp_path, "a,b\n" + "x,1\n" * 2000 + "y,none yet\n", budget=SMALL)[0] == {"a": "x", "b": "1"}
 
 
 @pytest.mark.parametrize("odd", ["007", "-01", '"0x1F"', " 00", "+49", "1" * 20, "1_0", "1e", "true"])

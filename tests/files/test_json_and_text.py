@@ -3,13 +3,14 @@
 import gzip
 import json
 import random
+import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import batchloom as bl
 from batchloom.files.formats import lines
-from batchloom.files.formats.json import integers as json_integers
 from batchloom.files.formats.json import records as json_records
 from batchloom.files.formats.text import Text
 from batchloom.files.paths import find
@@ -117,7 +118,7 @@ def test_lifting_lists_of_integers_changes_no_value_and_hides_no_error(odd, tmp_
     rows = (line % (odd if row == 380 else [row] * (row % 4), -row) for row in range(400))
     path = saved(tmp_path, "a.jsonl", "".join(rows).replace('"t": []', '"t": ["x"]', 1))
     expected = survivors(bl.read(path))
-    monkeypatch.setattr(json_integers, "WORTHWHILE", 0)
+    monkeypatch.setattr(json_records, "WORTH_LIFTING", 0)
     assert repr(survivors(bl.read(path))) == repr(expected)
 
 
@@ -245,3 +246,51 @@ def test_the_lines_left_out_are_told_apart_however_the_files_are_cut(tmp_path):
     assert {count for count, _ in found} == {2}
     assert found[0] == found[2]
     assert len(set(found)) == 5
+
+
+TABLE = [{"a": 1, "b": "x"}, {"a": 2, "b": None}, {"a": 3, "b": "z"}]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_object_that_holds_a_table_gives_its_rows(indent, tmp_path):
+    def rows(table, **options):
+        return read(tmp_path, json.dumps(table, indent=indent), "a.json", **options)
+
+    frame = pd.DataFrame(TABLE)
+    for orient in "columns", "index", "records":
+        assert read(tmp_path, frame.to_json(orient=orient, indent=indent), "a.json") == TABLE
+    assert read(tmp_path, frame[::-1].to_json(), "a.json") == TABLE[::-1]
+    assert rows({"a": [1, 2, 3], "b": ["x", None, "z"]}) == TABLE
+    assert rows({"a": [1, 2, 3], "b": ["x", None, "z"]}, columns="a") == [{"a": 1}, {"a": 2}, {"a": 3}]
+    keyed = dict(zip(["ann", "bo", "cy"], TABLE, strict=True))
+    assert rows(keyed) == [{"__key__": key} | row for key, row in keyed.items()]
+    assert rows({"q7": {"a": "x"}, "q9": {"a": "y"}}) == [{"__key__": "q7", "a": "x"}, {"__key__": "q9", "a": "y"}]
+    assert rows(keyed, lines=False) == [keyed]
+    assert rows({"a": 1, "b": {"c": 2}}) == [{"a": 1, "b": {"c": 2}}]
+
+    square = {"p": {"x": 1, "y": 2}, "q": {"x": 3, "y": 4}}
+    with pytest.raises(ValueError, match="a.json.*orient='index'.*orient='columns'"):
+        rows(square)
+    assert rows(square, orient="index")[0] == {"__key__": "p", "x": 1, "y": 2}
+    assert rows(square, orient="columns")[0] == {"__key__": "x", "p": 1, "q": 3}
+    with pytest.raises(ValueError, match="field='test'"):
+        rows({"train": TABLE, "test": TABLE})
+    with pytest.raises(ValueError, match="a.json.*orient='columns'"):
+        rows({"a": [1], "b": [1, 2]}, orient="columns")
+
+
+@pytest.mark.parametrize(("files", "budget"), [(1, 1 << 30), (2, 1 << 30), (1, 1 << 22)])
+def test_sparse_keys_take_memory_in_proportion_to_the_file(files, budget, tmp_path):
+    text = json_lines({"id": row, f"k{row % 4000}": row if row < 4000 else 0.5} for row in range(8000))
+    paths = [saved(tmp_path, f"{number}.jsonl", text) for number in range(files)]
+    tracemalloc.start()
+    try:
+        dataset = bl.read(paths, budget=budget)
+        first, last = dataset[0], dataset[-1]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 100 * files * len(text)  # a place for each key in each row would be 1,400 times the text
+    absent = dict.fromkeys(["id", *(f"k{key}" for key in range(4000))])
+    assert repr([first, last]) == repr([absent | {"id": 0, "k0": 0.0}, absent | {"id": 7999, "k3999": 0.5}])
+    assert dataset.batch(3)[1]["id"].tolist() == [3, 4, 5]

@@ -7,6 +7,7 @@ from typing import TypeGuard, TypeVar
 import numpy as np
 
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct, each_field
+from batchloom.columns.expanded import Expanded
 from batchloom.columns.gaps import Gapped
 
 C = TypeVar("C", bound=Column)
@@ -47,7 +48,7 @@ def joined_to_keep(columns: Sequence[Column]) -> Column:
 def _kept(column: Column) -> Column:
     if isinstance(column, Gapped):
         return Gapped(each_field(_kept, column.values), column.valid)
-    if isinstance(column, Objects):
+    if isinstance(column, Objects) and not column.kept:
         return Objects(column.items, kept=True)
     return Dense(column.array, column.form, column.index) if isinstance(column, Dense) else column
 
@@ -58,6 +59,8 @@ def _chained(columns: Sequence[Objects]) -> Objects:
 
 def concatenate_lazily(columns: Sequence[Column]) -> Column | None:
     """The same if it takes no copy of any values, as for rows of one array; otherwise None."""
+    if all_are(columns, Expanded) and all(column.shape is columns[0].shape for column in columns):
+        return Expanded(concatenate([column.short for column in columns]), columns[0].expand, columns[0].shape)
     if all_are(columns, Objects):
         return _chained(columns)
     if all_are(columns, Dense):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchloom.blocks.threads import threaded_map
+from batchloom.columns.column import Objects
 from batchloom.columns.forms import Array
 from batchloom.files import streams
 from batchloom.files.format import Decoded, Format, Index, Piece, Scanned
@@ -38,6 +39,9 @@ class Parsed(NamedTuple):
     schema: Any
     decode: Callable[[], Decoded]
     note: Any = None
+
+
+NO_ROWS = Parsed(np.empty(0, np.int64), 0, None, lambda: Decoded(Objects([]), {}))
 
 
 @dataclass(frozen=True, kw_only=True)

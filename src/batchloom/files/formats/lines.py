@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,19 +33,21 @@ class Records(NamedTuple):
     line_count: int
     faults: dict[int, str]
     """What is already known to be wrong with some, by their starts."""
+    final: bool = False
+    """Whether whatever follows them is no record."""
 
     def only(self, rows: Array) -> "Records":
         return self._replace(starts=self.starts[rows], stops=self.stops[rows], lines=self.lines[rows])
 
-    def without_blanks(self, data: bytes, filler: bytes = b" \t") -> "Records":
-        """Less those that hold nothing but `filler`."""
+    def without_blanks(self, data: bytes, filler: bytes = b" \t", empty: bytes = rb"[ \t]*") -> "Records":
+        """Less those that match `empty`, which takes no bytes but those of `filler`."""
         view, table = as_array(data), np.zeros(256, bool)
         table[list(filler)] = True
         blank = self.starts == self.stops
         unsure = np.flatnonzero(table.take(view.take(self.starts, mode="clip")) & ~blank)
         for step in 1, 2:
             unsure = unsure[table.take(view.take(np.minimum(self.starts[unsure] + step, self.stops[unsure] - 1)))]
-        blank[unsure] = [not text.strip(filler) for text in self.only(unsure).texts(data)]
+        blank[unsure] = [bool(match) for match in map(re.compile(empty).fullmatch, self.only(unsure).texts(data))]
         return self.only(np.flatnonzero(~blank)) if blank.any() else self
 
     def texts(self, data: bytes) -> list[bytes]:
@@ -65,6 +68,21 @@ def line_ends(data: bytes, last: bool) -> Array:
     return np.flatnonzero(ends)
 
 
+def first_lines(stream: Stream, count: int, limit: int) -> tuple[bytes, bool]:
+    """The next 64 KiB of text, or up to `limit` if that has fewer than `count` lines; and whether it is all."""
+    size = 1 << 16
+    while len(head := stream.peek(size)) == size < limit and len(line_ends(head.lstrip(), False)) < count:
+        size *= 4
+    return head, len(head) < size
+
+
+def skip_lines(stream: Stream, count: int) -> None:
+    while count and (head := stream.peek(1 << 16)):
+        ends = line_ends(head, False)[:count]
+        stream.skip(int(ends[-1]) + 1 if len(ends) else max(1, len(head) - 1))
+        count -= len(ends)
+
+
 def records_between(data: bytes, ends: Array, last: bool, closing: Array | None = None) -> Records:
     """The records that line `ends` part: all of them, or those whose numbers are in `closing`."""
     view = as_array(data)
@@ -77,11 +95,12 @@ def records_between(data: bytes, ends: Array, last: bool, closing: Array | None 
     return Records(starts[:-1], stops, lines[:-1], int(starts[-1]), int(lines[-1]), {})
 
 
-def undecodable(data: bytes, records: Records) -> dict[int, str]:
-    """Why some rows are not text."""
+def causes_of(data: bytes, records: Records) -> dict[int, str]:
+    """Why some rows are bad whatever they say: they are not text, or not whole."""
+    causes = {int(records.starts.searchsorted(start)): cause for start, cause in records.faults.items()}
     if data.isascii() or _not_utf8(data) is None:
-        return {}
-    return {row: cause for row, text in enumerate(records.texts(data)) if (cause := _not_utf8(text))}
+        return causes
+    return {row: cause for row, text in enumerate(records.texts(data)) if (cause := _not_utf8(text))} | causes
 
 
 def _not_utf8(data: bytes) -> str | None:
@@ -115,10 +134,11 @@ class Textual(Framed):
         encoding = self.encoding or json.detect_encoding(streams.first_bytes(file, HEAD))
         return super().wrapping(file)[0], None if codecs.lookup(encoding).name.startswith("utf-8") else encoding
 
-    def dialect(self, file: File, stream: Stream) -> dict[str, Any]:
+    def dialect(self, file: File, stream: Stream) -> Any:
+        """A tuple that starts with the number of the first record's line."""
         if stream.peek(3) == codecs.BOM_UTF8:
             stream.skip(3)
-        return {"line": 1}
+        return (1,)
 
     @abstractmethod
     def records(self, data: bytes, last: bool, dialect: Any) -> Records:
@@ -128,7 +148,7 @@ class Textual(Framed):
         return span.records or self.records(span.data, True, dialect)
 
     def spans(self, stream: Stream, dialect: Any) -> Iterator[Span]:
-        line, size = dialect["line"], self.piece_bytes
+        line, size = dialect[0], self.piece_bytes
         while data := stream.peek(size):
             start, ended = stream.offset, len(data) < size
             records = self.records(data, ended and stream.damage is None, dialect)
@@ -144,15 +164,8 @@ class Textual(Framed):
                 size = min(4 * size, MAX_LINE + 2)
             else:
                 del data
-                self.skip_oversized(stream, dialect)
+                skip_lines(stream, 1)
                 yield Span(start, line, fault=too_large("the record", MAX_LINE) + ". Is its end, or a quote, missing?")
                 line, size = line + 1, self.piece_bytes
         if stream.damage is not None:
             yield Span(stream.offset, line, fault=stream.damage)
-
-    def skip_oversized(self, stream: Stream, dialect: Any) -> None:
-        while data := stream.peek(streams.RANGE + 1):
-            if len(ends := line_ends(data, False)):
-                stream.skip(int(ends[0]) + 1)
-                return
-            stream.skip(min(len(data), streams.RANGE))

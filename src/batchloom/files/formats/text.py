@@ -10,7 +10,7 @@ from batchloom.columns.column import Dense, object_array
 from batchloom.columns.forms import Array
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index
 from batchloom.files.formats.framing import Parsed, Span
-from batchloom.files.formats.lines import Records, Textual, line_ends, placed, records_between, undecodable
+from batchloom.files.formats.lines import Records, Textual, causes_of, line_ends, placed, records_between
 from batchloom.files.paths import File
 
 
@@ -29,7 +29,7 @@ class Text(Textual):
         places = records.lines + span.place
 
         def decode() -> Decoded:
-            causes = undecodable(data, records)
+            causes = causes_of(data, records)
             lines = [text.decode() for row, text in enumerate(records.texts(data)) if row not in causes]
             return Decoded(Dense(object_array(lines)), placed(causes, places))
 

@@ -1,90 +1,93 @@
-"""Where the rows of a CSV text begin and end, given that a quoted cell may hold separators and line ends."""
+"""Where the rows and cells of a CSV text lie, given that a quoted cell may hold separators and line ends."""
 
-from typing import Any
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from batchloom.columns.forms import Array
-from batchloom.columns.kernels import Kernel
 from batchloom.files.formats.lines import Records, as_array, line_ends, records_between
 
-OPENS, CLOSES, STRAY = 1, 2, 3
+SPACES = r"\s+"
+CUT = b"\xff"
+"""What stands for a separator, since no UTF-8 text has it."""
 STRAY_QUOTE = (
     "a cell starts with a quote, but does not end with one. "
     "Quotes inside a quoted cell must be doubled; if this file's quotes are plain text, pass quote=None."
 )
 
 
-@Kernel
-def classify_quotes(view: Array, quotes: Array, separator: int, spaced: bool, last: bool, roles: Array) -> None:
-    """Mark the quotes that open and close cells. Those inside a cell that did not start with one are text."""
-    place = 0
-    while place < len(quotes):
-        before = quotes[place] - 1
-        while spaced and before >= 0 and view[before] == 32:
-            before -= 1
-        if before < 0 or view[before] == separator or view[before] == 10 or view[before] == 13:
-            end = place + 1
-            while end + 1 < len(quotes) and quotes[end + 1] == quotes[end] + 1:
-                end += 2
-            if end == len(quotes):
-                roles[place] = STRAY if last else OPENS
-                if not last:
-                    return
-            else:
-                after = quotes[end] + 1
-                while after < len(view) and view[after] == 32 and separator != 32:
-                    after += 1
-                if after == len(view) or view[after] == separator or view[after] == 10 or view[after] == 13:
-                    roles[place], roles[end] = OPENS, CLOSES
-                    place = end
-                else:
-                    roles[place] = STRAY
-        place += 1
+class Syntax(NamedTuple):
+    sep: str
+    quote: str | None
+    spaced: bool = False
+    """Whether spaces follow every separator, and so are no part of the cell."""
+
+    @property
+    def pattern(self) -> bytes:
+        """What matches a separator, or one byte of a run of spaces."""
+        return rb"[ \t]" if self.sep == SPACES else re.escape(self.sep.encode())
+
+    def paired(self, data: bytes, last: bool) -> Array | None:
+        """The positions of the quotes, if each is doubled or at a cell's edge, as programs write them."""
+        if self.quote is None or self.quote.encode() not in data:
+            return np.empty(0, np.int64)
+        view, edges = as_array(data), np.zeros(256, bool)
+        quotes = np.flatnonzero(view == ord(self.quote))
+        edges[list(f"{self.sep * (len(self.sep) == 1)}{self.quote}\r\n".encode())] = True
+        neighbours = view.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
+        return quotes if edges.take(neighbours).all() and not (last and len(quotes) % 2) else None
+
+    def quotes(self, data: bytes, last: bool) -> tuple[Array, list[int]]:
+        """Where quoted cells open and close by turns, and the stray quotes. One in an unquoted cell is text."""
+        if (paired := self.paired(data, last)) is not None:
+            return paired, []
+        opening = rb"(?:^|[\r\n]|%(sep)s) *%(q)s" if self.spaced else rb"%(q)s(?:(?<![^\r\n].)|(?<=%(sep)s.))"
+        closing = rb"%(q)s(?= *(?:%(sep)s|[\r\n]|\Z))" + (b"" if last else rb"|\Z")
+        cell = opening + rb"()(?:(?:[^%(q)s]++|%(q)s%(q)s)*+(" + closing + b"))?"
+        signs = {b"sep": self.pattern, b"q": re.escape(str(self.quote).encode())}
+        found = np.array([(each.start(1) - 1, each.start(2)) for each in re.finditer(cell % signs, data)], np.int64)
+        found = found.reshape(-1, 2)
+        return found[found[:, 1] >= 0].ravel(), found[found[:, 1] < 0, 0].tolist()
+
+    def records(self, data: bytes, last: bool) -> Records:
+        ends, (quotes, strays) = line_ends(data, last), self.quotes(data, last)
+        closing = np.flatnonzero(quotes.searchsorted(ends) % 2 == 0) if len(quotes) else None
+        records = records_between(data, ends, last, closing)
+        rows = records.starts.searchsorted([stray for stray in strays if stray < records.used], "right") - 1
+        return records._replace(faults=dict.fromkeys(records.starts[rows].tolist(), STRAY_QUOTE))
+
+    def parts(self, data: bytes) -> list[bytes]:
+        """What is outside quotes and what is inside, by turns."""
+        return [data[start:stop] for start, stop in pairwise([0, *self.quotes(data, True)[0].tolist(), len(data)])]
+
+    def cut(self, data: bytes) -> bytes:
+        """The text with `CUT` for each separator."""
+        parts = self.parts(data)
+        sep = re.compile(self.pattern + (b"+" if self.sep == SPACES else b" *" * self.spaced))
+        parts[::2] = [sep.sub(CUT, part) for part in parts[::2]]
+        data = b"".join(parts)
+        return re.sub(rb"\xff(?:(?<![^\r\n].)|(?![^\r\n]))", b"", data) if self.sep == SPACES else data
+
+    def cells(self, row: bytes) -> list[str]:
+        cells, quote = [cell.decode(errors="replace").strip() for cell in self.cut(row).split(CUT)], self.quote or "\n"
+        return [c[1:-1].replace(2 * quote, quote).strip() if c[1:] and c[0] == c[-1] == quote else c for c in cells]
 
 
-def quoted_spans(data: bytes, last: bool, dialect: Any) -> tuple[Array, Array]:
-    """The positions at which quoted cells open and close by turns, and those of stray quotes."""
-    view, quote = as_array(data), dialect["quote"]
-    if quote is None or quote.encode() not in data:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    quotes = np.flatnonzero(view == ord(quote))
-    edges = np.zeros(256, bool)
-    edges[list(f"{dialect['sep']}{quote}\r\n".encode())] = True
-    neighbours = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-    if not (last and len(quotes) % 2) and edges.take(view.take(neighbours, mode="clip")).all():
-        return quotes, quotes[:0]  # as usual, every quote is at a cell's edge or doubled
-    roles = np.zeros(len(quotes), np.uint8)
-    classify_quotes.for_rows(len(quotes) // 16)(view, quotes, ord(dialect["sep"]), dialect["spaced"], last, roles)
-    return quotes[(roles == OPENS) | (roles == CLOSES)], quotes[roles == STRAY]
-
-
-def outside(positions: Array, spans: Array) -> Array:
-    return spans.searchsorted(positions) % 2 == 0
-
-
-def rows_of(data: bytes, last: bool, dialect: Any) -> Records:
-    ends = line_ends(data, last)
-    spans, strays = quoted_spans(data, last, dialect)
-    records = records_between(data, ends, last, np.flatnonzero(outside(ends, spans)) if len(spans) else None)
-    strays = strays[strays < records.used]
-    starts = records.starts[records.starts.searchsorted(strays, "right") - 1]
-    return records._replace(faults=dict.fromkeys(starts.tolist(), STRAY_QUOTE))
-
-
-def separators(data: bytes, dialect: Any) -> Array:
-    found = np.flatnonzero(as_array(data) == ord(dialect["sep"]))
-    return found[outside(found, quoted_spans(data, True, dialect)[0])]
-
-
-def without_spaces(data: bytes, dialect: Any) -> bytes:
-    """Less the spaces that follow separators."""
-    view, keep, places = as_array(data), np.ones(len(data), bool), separators(data, dialect) + 1
-    for _ in range(256):  # wider than any table that is aligned for reading
-        places = places[places < len(view)]
-        places = places[view[places] == ord(" ")]
-        if not len(places):
-            break
-        keep[places] = False
-        places += 1
-    return view[keep].tobytes()
+class Dialect(NamedTuple):
+    line: int
+    syntax: Syntax
+    decimal: str
+    """The decimal marks that numbers may have."""
+    thousands: str | None
+    missing: Sequence[str]
+    width: int
+    places: dict[str, int]
+    numeric: Sequence[str]
+    """The columns that start as numbers."""
+    kinds: dict[str, int]
+    """Those of the first rows, with which Arrow can convert from the first piece on."""
+    doubts: Sequence[str]
+    """What a later row may yet show to be wrong: the "header", the "quotes", or that they are "needed"."""

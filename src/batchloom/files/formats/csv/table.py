@@ -1,36 +1,40 @@
 """CSV and TSV. Arrow cuts the cells, and each column's type follows from all its cells in all the files."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from itertools import permutations
+from typing import Any, ClassVar
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 
-from batchloom.columns.column import Column, Dense, good_rows, object_array
-from batchloom.columns.forms import PYTHON, Array
-from batchloom.columns.gaps import with_missing
 from batchloom.files.compact import record
-from batchloom.files.format import OBJECT_BYTES, Decoded, Index, changed_type, check_same_names, listed
-from batchloom.files.formats.csv import cells as csv_cells
-from batchloom.files.formats.csv import dialect as csv_dialect
-from batchloom.files.formats.csv import rows as csv_rows
-from batchloom.files.formats.csv.cells import COMMA, DOTTED, EMPTY, FLOAT, INT, TEXT, Cells, Numbers
-from batchloom.files.formats.framing import Parsed, Span
-from batchloom.files.formats.lines import Records, Textual, placed, undecodable
-from batchloom.files.limits import FileError
+from batchloom.files.format import OBJECT_BYTES, Decoded, Index, Scanned, changed_type, check_same_names, listed
+from batchloom.files.formats.csv import quotes
+from batchloom.files.formats.csv.cells import cells_of, first_word, strings_of
+from batchloom.files.formats.csv.head import HEADER_ADVICE, Head, commonest, head_of, is_word, separator_of
+from batchloom.files.formats.csv.rows import CUT, Dialect, Syntax
+from batchloom.files.formats.framing import NO_ROWS, Parsed, Span
+from batchloom.files.formats.lines import Records, Textual, causes_of, first_lines, placed, skip_lines
+from batchloom.files.formats.scalars import ANY, COMMA, DOTTED, FLOAT, GAP, MARK, NAMES, base, scalar_column, widened
+from batchloom.files.limits import MAX_LINE, FileError
 from batchloom.files.paths import File
 from batchloom.files.streams import Stream
+
+MAX_COLUMNS = 100_000
+PREAMBLE = re.compile(rb'(?:"?sep=([\t -~])"?(?:\r\n?|\n))?(?:[ \t]*(?:\r\n?|\n))*+', re.IGNORECASE)
+TOTAL = re.compile(rb'[,;\t|"]*(grand )?(totals?|totale|sum|summe|gesamt):?"?[,;\t|]', re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Csv(Textual):
-    """The schema is a dict of each column's kind."""
+    """The schema is a dict of each column's kind. A piece's note is a dict of remarks, by their subject."""
 
     name = "csv"
+    judges_quotes: ClassVar[bool] = True
     sep: str | None = None
     quote: str | None = '"'
     header: bool | None = None
@@ -43,257 +47,193 @@ class Csv(Textual):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for option, value in ("sep", self.sep), ("quote", self.quote):
-            if value is not None and not (len(value) == 1 and value.isascii() and value not in "\r\n\0"):
-                raise ValueError(f"{option}= must be one ASCII character, not {value!r}")
+        if self.sep is not None and (not self.sep or {*self.sep} & {"\r", "\n", "\0", self.quote}):
+            raise ValueError(f"sep= must be text with no quote or line end, or r'\\s+', not {self.sep!r}")
+        if self.quote is not None and not re.fullmatch("[!-~]", self.quote):
+            raise ValueError(f"quote= must be one ASCII character, not {self.quote!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal= must be '.' or ',', not {self.decimal!r}")
-        if self.thousands is not None and (
-            len(self.thousands) != 1 or self.thousands in f"0123456789-{self.decimal or '.'}"
-        ):
+        if self.thousands is not None and not re.fullmatch(rf"[^-\d{self.decimal or '.'}]", self.thousands):
             raise ValueError(f"thousands= must be one character, and not the decimal mark, but is {self.thousands!r}")
         if self.header is not None and not isinstance(self.header, bool):
             raise TypeError("header= is True or False. To start at a later line, pass skip_rows=.")
 
-    def dialect(self, file: File, stream: Stream) -> dict[str, Any]:
-        super().dialect(file, stream)
-        sep, line = self.sep, 1 + (self.skip_rows or 0)
-        csv_dialect.skip_lines(stream, line - 1)
-        if declared := csv_dialect.DECLARATION.match(stream.peek(16)):
-            sep, line = sep or declared[1].decode(), line + 1
-            stream.skip(declared.end())
-        if blank := csv_dialect.BLANK_LINES.match(stream.peek(1 << 16)):
-            line += len(blank[0].splitlines())
-            stream.skip(blank.end())
-        head, last = csv_dialect.head_of(stream)
-        if b"\0" in head.partition(b"\n")[0]:
+    def _head(self, file: File, stream: Stream) -> tuple[Head, bytes]:
+        skip_lines(stream, self.skip_rows or 0)
+        preamble, declared = next((found[0], found[1] or b"") for found in PREAMBLE.finditer(stream.peek(1 << 16)))
+        stream.skip(len(preamble))
+        data, last = first_lines(stream, 5, MAX_LINE)
+        if b"\0" in data.partition(b"\n")[0]:
             raise FileError("this is not text: its first line holds NUL bytes. Pass the right format= or encoding=.")
-        usual = "\t" if any(suffix in file.base.lower() for suffix in (".tsv", ".tab")) else ","
-        dialect: dict[str, Any] = {"sep": sep or csv_dialect.separator_of(head, last, self.quote, usual)}
-        dialect["quote"] = self.quote
-        dialect["spaced"] = csv_dialect.is_spaced(head, last, dialect)
-        rows = csv_dialect.first_rows(head, last, dialect)
-        if not any(row.filled for row in rows):
-            if not last or head.strip(f' \t\r\n"{dialect["sep"]}'.encode()):
-                raise FileError(f"no whole row is within its first {len(head):,} bytes. Is a closing quote missing?")
-            return dialect | {"line": line, "width": 0, "places": {}}
-        table = csv_dialect.Table(rows, line)
-        names, skipped = self._names(table, dialect["spaced"])
-        body = csv_rows.rows_of(head, last, dialect)
-        start, lines = (body.used, body.line_count)
-        if skipped < len(body.starts):
-            start, lines = int(body.starts[skipped]), int(body.lines[skipped])
+        usual = "\t" if re.search(r"\.tsv|\.tab", file.base.lower()) else ","
+        syntax = Syntax(self.sep or declared.decode() or separator_of(data, last, self.quote, usual), self.quote)
+        head = head_of(data, last, syntax, 1 + (self.skip_rows or 0) + len(preamble.splitlines()))
+        if not head.rows and not last:
+            raise FileError(f"no whole row is in its first {len(data):,} bytes. If quotes are text, pass quote=None.")
+        return head, data
+
+    def dialect(self, file: File, stream: Stream) -> Dialect:
+        super().dialect(file, stream)
+        head, data = self._head(file, stream)
+        headed, doubts = self.header or (self.header is None and self.names is None), []
+        if self.judges_quotes and head.syntax == quotes.TABS and not (headed and quotes.ALL_QUOTED.match(data)):
+            bare = [row.cells for row in head.rows if b'"' not in row.text]
+            quotes.check(data, head.records, commonest([*map(len, bare)] or [head.width])[0])
+            doubts = ["quotes"] + ["needed"] * any(is_word(cell) for cells in bare for cell in cells)
+        names, first = list(self.names or [""] * head.width), 0
+        if headed and head.rows:
+            row = head.rows[0] if self.header or self.skip_rows is not None else head.below_titles()
+            head.check_header(row, certain := bool(self.header or self.columns or self.text))
+            names, first = (
+                list(self.names or row.cells + [""] * (head.width - len(row.cells)) * head.fits(row)),
+                row.number + 1,
+            )
+            doubts += ["header"] * (not (certain or head.words_over_numbers(row)))
+        places = (
+            self._places(file, [name or f"column_{place}" for place, name in enumerate(names)]) if head.rows else {}
+        )
+        start = int(np.append(head.records.starts, head.records.used)[first])
+        line = head.line + int(np.append(head.records.lines, head.records.line_count)[first])
         stream.skip(start)
-        for name in self.text:
-            if name not in names:
-                raise FileError(f"text= names the column {name!r}, but the columns are {listed(names)}")
-        places = {name: names[name] for name in self.chosen(file, names)}
-        schema = {name: TEXT if name in self.text else EMPTY for name in places}
-        # For the columns that start as numbers, the scan notes the first cells that are not.
-        dialect["words"] = {
-            name: [] for name in places if name not in self.text and table.is_numeric(places[name], skipped)
-        }
-        dialect |= {"line": line + lines, "width": len(names), "places": places, "schema": schema, "totals": []}
-        if (
-            not last and body.used > start
-        ):  # with the kinds of the first rows, Arrow can convert from the first piece on
-            first = Span(-1, line + lines, head[start : body.used])
-            dialect["schema"] = self.parse(first, dialect, schema, False).schema or schema
-        return dialect
+        kinds = {name: ANY * (name in self.text) for name in places}
+        numeric = [name for name in places if not kinds[name] and head.starts_as_numbers(places[name], first)]
+        decimal = self.decimal or (".," if self.thousands is None and head.syntax.sep == ";" else ".")
+        dialect = Dialect(
+            line, head.syntax, decimal, self.thousands, self.missing, len(names), places, numeric, kinds, doubts
+        )
+        rest = Span(-1, line, data[start : head.records.used] * (file.size > len(data)))
+        return dialect._replace(kinds=self.parse(rest, dialect, kinds, True).schema or kinds)
 
-    def _names(self, table: csv_dialect.Table, spaced: bool) -> tuple[dict[str, int], int]:
-        """Each column's place, and how many rows come before the data."""
-        first = next(place for place, row in enumerate(table.rows) if row.filled)
-        if self.header is False or (self.header is None and self.names is not None):
-            names, skipped = list(self.names or [""] * table.width), 0
-        else:
-            found = table.header(self.header is True, spaced) if self.skip_rows is None else first
-            if (cause := table.rows[found].cause) is not None:
-                raise FileError(f"line {table.line + table.rows[found].line}: {cause}")
-            names, skipped = list(self.names or table.rows[found].cells), found + 1
-            if self.names is None and len(names) + 1 == table.width and len(names) not in table.used:
-                names.append("")  # only the rows of data end with a separator
-        names = [name or _unnamed(place) for place, name in enumerate(names)]
+    def _places(self, file: File, names: list[str]) -> dict[str, int]:
+        if len(names) > MAX_COLUMNS:
+            raise FileError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise FileError(f"several columns are named {listed(repeated)}. Pass header=True and names=[...].")
-        return {name: place for place, name in enumerate(names)}, skipped
+            raise FileError(f"several columns are named {listed(repeated)}. Pass names=[...]. {HEADER_ADVICE}")
+        if unknown := [name for name in self.text if name not in names]:
+            raise FileError(f"text= names the column {unknown[0]!r}, but the columns are {listed(names)}")
+        places = {name: place for place, name in enumerate(names)}
+        return {name: places[name] for name in self.chosen(file, places)}
 
-    def first_schema(self, dialect: Any) -> Any:
-        return dialect.get("schema")
+    def dialect_of(self, index: Index) -> Dialect:
+        return Dialect(*index.dialect)._replace(syntax=Syntax(*index.dialect[1]))
 
-    def records(self, data: bytes, last: bool, dialect: Any) -> Records:
-        return csv_rows.rows_of(data, last, dialect)
+    def first_schema(self, dialect: Dialect) -> Any:
+        return dialect.kinds or None
 
-    def parse(self, span: Span, dialect: Any, schema: Any, settled: bool) -> Parsed:
-        data, every = span.data, self.records_of(span, dialect)
-        records = _filled(data, every, dialect)
-        places, causes = records.lines + span.place, undecodable(data, records)
-        if not len(places):
-            return Parsed(places, 0, None, lambda: Decoded(record({}, 0), {}))
-        rows = records.starts.searchsorted(list(records.faults)).tolist()
-        causes |= dict(zip(rows, records.faults.values(), strict=True))
-        schema = schema or dialect.get("schema") or {}
-        cells = self._typed(data, dialect, schema) if not causes and len(places) == len(every.starts) else None
-        if cells is None:
-            causes = _wrong_widths(data, records, dialect) | causes
-            good = records.only(good_rows(len(places), causes)).texts(data)
-            cells = self._typed(b"\n".join(good), dialect, schema) if good else {}
-        if cells is None:
-            raise FileError(f"the rows from line {span.place} on cannot be cut into cells. Pass sep= or quote=.")
-        count = len(places) - len(causes)
-        if count and not settled:
-            _note_words(dialect, cells, schema, self._numbers(dialect), places[good_rows(len(places), causes)])
-            if csv_dialect.TOTAL.match(data, records.starts[-1]):
-                dialect["totals"].append([span.start, int(places[-1])])
+    def records(self, data: bytes, last: bool, dialect: Dialect) -> Records:
+        records = dialect.syntax.records(data, last)
+        if "quotes" in dialect.doubts:
+            quotes.check(data, records, dialect.width)
+        return records
+
+    def index(self, file: File, seen: Callable[[Scanned], None]) -> Index:
+        """What only the whole file can tell is settled here."""
+        try:
+            index = super().index(file, seen)
+        except quotes.PlainQuotes:
+            return replace(self, quote=None).index(file, seen)
+        if doubt := next((piece.note["quotes"] for piece in index.pieces if "quotes" in (piece.note or ())), None):
+            raise FileError(f"{file.name}, {doubt}")
+        kinds = index.schema or {}
+        marks = set(map(base, kinds.values())) & {COMMA, FLOAT}
+        if (dotted := [name for name in kinds if base(kinds[name]) == DOTTED]) and len(marks) != 1:
+            raise FileError(
+                f"{file.name}: the column {dotted[0]!r} has numbers like 1.234, whose point may mark thousands "
+                "in a file with semicolons. Pass decimal=',' if it does, or else decimal='.'."
+            )
+        return index._replace(schema=kinds | {name: kinds[name] | max(marks) for name in dotted} or None)
+
+    def parse(self, span: Span, dialect: Dialect, schema: Any, settled: bool) -> Parsed:
+        data, syntax, every = span.data, dialect.syntax, self.records_of(span, dialect)
+        quote = (syntax.quote or "").encode() * (dialect.width != 1)  # a lone "" is a value
+        empty = rb"(?:[ \t]|%s|%s(?!%s))*+" % (syntax.pattern, re.escape(2 * quote), re.escape(quote))
+        records = every.without_blanks(data, b" \t" + syntax.sep.encode() + quote, empty) if data else every
+        places, causes = records.lines + span.place, causes_of(data, records)
+        if not len(places) or not schema:
+            return NO_ROWS
+        rows = data if len(places) == len(every.starts) else b"\n".join(records.texts(data))
+        if causes or (cells := cells_of(rows, dialect, schema)) is None:
+            for row, text in enumerate(texts := records.texts(data)):
+                if row not in causes and (count := syntax.cut(text).count(CUT) + 1) != dialect.width:
+                    causes[row] = (
+                        f"the row has {count} cell{'s' * (count != 1)}, but the table has {dialect.width}. "
+                        f"A cell that holds {syntax.sep!r} or a line end must be quoted."
+                    )
+            good = [text for row, text in enumerate(texts) if row not in causes]
+            if (cells := cells_of(b"\n".join(good), dialect, schema) if good else {}) is None:
+                raise FileError(f"the rows from line {span.place} on cannot be cut into cells. Pass sep= or quote=.")
+        lines = np.delete(places, list(causes))
 
         def decode() -> Decoded:
-            fields = {name: _column(each) for name, each in cells.items()}
-            return Decoded(record(fields, count), placed(causes, places))
+            fields = {name: scalar_column(values, kind) for name, (kind, values) in cells.items()}
+            return Decoded(record(fields, len(lines)), placed(causes, places))
 
-        texts = len(dialect["places"]) - len(dialect["words"])
-        weight = len(places) * (OBJECT_BYTES * texts + 8 * len(dialect["words"])) + len(data) * bool(texts)
-        return Parsed(places, weight, schema | {name: each.kind for name, each in cells.items()}, decode)
+        words = len(dialect.places) - len(dialect.numeric)
+        weight = len(places) * (OBJECT_BYTES * words + 8 * len(dialect.numeric)) + len(data) * bool(words)
+        note = None if settled else _note(span, records, dialect, cells, lines)
+        return Parsed(places, weight, schema | {name: kind for name, (kind, _) in cells.items()}, decode, note)
 
-    def _typed(self, data: bytes, dialect: Any, schema: dict[str, str]) -> dict[str, Cells] | None:
-        """None if some row has the wrong number of cells."""
-        data = csv_rows.without_spaces(data, dialect) if dialect["spaced"] else data
-        numbers = self._numbers(dialect)
-        known = {name: kind for name, kind in schema.items() if kind in csv_cells.ARROW_TYPES}
-        if known and numbers == csv_cells.PLAIN and not csv_cells.may_hold_codes(data, dialect):
-            if (arrays := _arrays(data, dialect, schema, known)) is not None:
-                ready = {name: csv_cells.converted(arrays[name], kind) for name, kind in known.items()}
-                if all(ready.values()):
-                    return {
-                        name: ready.get(name) or csv_cells.typed(arrays[name], numbers, schema[name]) for name in schema
-                    }
-        arrays = _arrays(data, dialect, schema, {})
-        return arrays and {name: csv_cells.typed(arrays[name], numbers, kind) for name, kind in schema.items()}
-
-    def _numbers(self, dialect: Any) -> Numbers:
-        comma = self.decimal == "," or (self.decimal is None and self.thousands is None and dialect["sep"] == ";")
-        return Numbers(self.decimal != ",", comma, self.thousands, self.missing)
+    def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
+        found: dict[str, str] = {}
+        for file, index in zip(files, indexes, strict=True):
+            for piece in index.pieces:
+                for subject in (piece.note or {}).keys() - ({"total"} if piece is not index.pieces[-1] else set()):
+                    found.setdefault(subject, f"{file.name}, {piece.note[subject]}")
+        return sorted(found.values())[:5]
 
     def widen(self, schema: Any, other: Any) -> Any:
-        return {name: csv_cells.widened(kind, other.get(name, EMPTY)) for name, kind in schema.items()}
+        return {name: widened(kind, other[name]) for name, kind in schema.items()}
 
     def unify(self, schemas: Sequence[tuple[File, Any]]) -> Any:
-        schemas = [(file, self._without_spare(schema)) for file, schema in schemas]
-        check_same_names(schemas)
-        whole = reduce(self.widen, [schema for _, schema in schemas])
-        kinds = {kind for _, schema in schemas for kind in schema.values()}
-        for name in whole:
-            whole[name] = _common_kind(name, [(file, schema[name]) for file, schema in schemas], kinds)
-        return whole
+        """Spreadsheets save columns with neither name nor cells, which are left out."""
+        used = {
+            name
+            for _, kinds in schemas
+            for name in kinds
+            if kinds[name] > GAP or not re.fullmatch(r"column_\d+", name) or self.header is False or self.columns
+        }
+        check_same_names([(file, kinds.keys() & used) for file, kinds in schemas])
+        return {name: _common_kind(name, schemas) for name in schemas[0][1] if name in used}
 
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
         """Each file has its own way of writing fractions."""
-        own, comma = index.schema, self._numbers(index.dialect).comma
-        fractions = {name: kind if comma else FLOAT for name, kind in schema.items() if kind in (COMMA, FLOAT)}
-        schema = schema | fractions | {name: own[name] for name in fractions if own[name] in (COMMA, FLOAT)}
-        return super().decode(file, index, schema, first)
-
-    def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
-        found: dict[str | None, str] = {}
-        for file, index in reversed(list(zip(files, indexes, strict=True))):
-            for name, words in index.dialect.get("words", {}).items():
-                for line, word in sorted(words)[:1]:
-                    found[name] = (
-                        f"{file.name}, line {line}: the column {name!r} is read as text, since {word!r} is not a plain "
-                        f"number. Pass missing=[{word!r}] if it marks a gap, thousands= or decimal= if it uses those, "
-                        f"or text=[{name!r}] to keep the text."
-                    )
-            for start, line in index.dialect.get("totals", ()):
-                if start == index.pieces[-1].start and any(kind not in (TEXT, EMPTY) for kind in schema.values()):
-                    found[None] = f"{file.name}, line {line}: the last row looks like a total, but is read as a sample."
-        return list(found.values())[-5:]
-
-    def _without_spare(self, schema: dict[str, str]) -> dict[str, str]:
-        """Spreadsheets save columns with neither name nor cells."""
-        spare = {_unnamed(place) for place in range(len(schema))} if self.header is not False else set()
-        return {name: kind for name, kind in schema.items() if kind != EMPTY or name not in spare or self.columns}
+        own = {name: COMMA | kind & GAP for name, kind in schema.items() if base(index.schema[name]) == COMMA}
+        return super().decode(file, index, schema | own, first)
 
 
-def _common_kind(name: str, kinds: list[tuple[File, str]], elsewhere: set[str]) -> str:
-    present = {kind for _, kind in kinds}
-    if {COMMA, FLOAT} <= present <= {COMMA, FLOAT, INT, EMPTY}:
-        return FLOAT
-    whole = reduce(csv_cells.widened, present)
-    if whole == TEXT and not present <= {TEXT, EMPTY}:
-        ones = (each for each in kinds if each[1] not in (TEXT, EMPTY))
-        clashes = ((one, two) for one in ones for two in kinds if csv_cells.widened(one[1], two[1]) == TEXT)
-        raise changed_type(name, *next(clashes), f"Pass text=[{name!r}] or missing=[...]")
-    if whole != DOTTED:
-        return whole
-    if len(marks := elsewhere & {COMMA, FLOAT}) != 1:
-        file = next(file for file, kind in kinds if kind == DOTTED)
-        raise FileError(
-            f"{file.name}: the column {name!r} has numbers like 1.234, whose point may mark thousands "
-            "in a file with semicolons. Pass decimal=',' if it does, or else decimal='.'."
+class QuotedCsv(Csv):
+    judges_quotes = False
+
+
+def _common_kind(name: str, schemas: Sequence[tuple[File, Any]]) -> int:
+    files = {kinds[name]: file for file, kinds in reversed(schemas)}
+    if FLOAT in map(base, files):
+        files = {FLOAT | kind & GAP if base(kind) == COMMA else kind: file for kind, file in files.items()}
+    for one, other in permutations(sorted(filter(base, files)), 2):
+        if widened(one, other) == ANY:
+            types = ((files[kind], NAMES.get(base(kind), "text")) for kind in (one, other))
+            raise changed_type(name, next(types), next(types), f"Pass text=[{name!r}] or missing=[...]")
+    return ANY if (whole := reduce(widened, files)) & MARK else whole
+
+
+def _note(span: Span, records: Records, dialect: Dialect, cells: dict[str, Any], lines: Any) -> dict[str, str]:
+    note = {}
+    for name, strings in ((name, strings) for name, (kind, strings) in cells.items() if kind == ANY):
+        if "header" in dialect.doubts and len(rows := pc.indices_nonzero(pc.equal(strings, strings_of([name])[0]))):
+            line = lines[rows[0].as_py()]
+            raise FileError(f"the first row may be data, since its {name!r} recurs on line {line}. {HEADER_ADVICE}")
+        if name in dialect.numeric and (row := first_word(strings, dialect)) is not None:
+            word = strings[row].as_py().strip()[:40]
+            note[repr(name)] = (
+                f"line {lines[row]}: the column {name!r} is read as text, since {word!r} is not a plain number. "
+                f"Pass missing=[{word!r}] if it marks a gap, thousands= or decimal= if it uses those, "
+                f"or text=[{name!r}] to keep the text."
+            )
+    if "needed" in dialect.doubts and (cell := quotes.NEEDLESS.search(span.data)):
+        line = span.place + records.lines[records.starts.searchsorted(cell.start(), "right") - 1]
+        note["quotes"] = (
+            f"line {line}: the cell {cell[0][:60].decode(errors='replace')} needs no quotes. {quotes.ADVICE}"
         )
-    return marks.pop()
-
-
-def _unnamed(place: int) -> str:
-    return f"column_{place}"
-
-
-def _filled(data: bytes, records: Records, dialect: Any) -> Records:
-    """A quoted nothing is a value only where it is the one cell of its row."""
-    quote = dialect["quote"] or "" if dialect["width"] != 1 else ""
-    filled = records.without_blanks(data, f" \t{dialect['sep']}{quote}".encode())
-    if len(filled.starts) == len(records.starts) or not quote:
-        return filled
-    blank = np.setdiff1d(np.arange(len(records.starts)), records.starts.searchsorted(filled.starts))
-    kept = np.ones(len(records.starts), bool)
-    for row, text in zip(blank.tolist(), records.only(blank).texts(data), strict=True):
-        cells = text.split(dialect["sep"].encode())
-        kept[row] = any(cell.strip() not in (b"", 2 * quote.encode()) for cell in cells)
-    return records.only(np.flatnonzero(kept))
-
-
-def _arrays(data: bytes, dialect: Any, names: Any, kinds: dict[str, str]) -> dict[str, Any] | None:
-    """The named columns, as numbers of these `kinds` or else as strings. None if Arrow refuses a row or a cell."""
-    types = [csv_cells.ARROW_TYPES[kinds[name]] if name in kinds else pa.string() for name in names]
-    every, wanted = list(map(str, range(dialect["width"]))), [str(dialect["places"][name]) for name in names]
-    # Arrow would drop a byte order mark from the first cell, and cannot cut a lone row with no line end.
-    data = b"\n" + data + b"\n" if data.startswith(b"\xef\xbb\xbf") or not data.endswith(b"\n") else data
-    try:
-        table = pa.csv.read_csv(
-            pa.BufferReader(data),
-            pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=every),
-            pa.csv.ParseOptions(
-                delimiter=dialect["sep"], quote_char=dialect["quote"] or False, newlines_in_values=True
-            ),
-            pa.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict(zip(wanted, types, strict=True)),
-                null_values=[""],
-                include_columns=wanted,
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    columns = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
-    return dict(zip(names, columns, strict=False))
-
-
-def _wrong_widths(data: bytes, records: Records, dialect: Any) -> dict[int, str]:
-    cuts, width = csv_rows.separators(data, dialect), dialect["width"]
-    counts = cuts.searchsorted(records.stops) - cuts.searchsorted(records.starts) + 1
-    fix = f"A cell that holds {dialect['sep']!r} or a line end must be quoted."
-    return {
-        row: f"the row has {counts[row]} cell{'s' * int(counts[row] != 1)}, but the table has {width}. {fix}"
-        for row in np.flatnonzero(counts != width).tolist()
-    }
-
-
-def _note_words(dialect: Any, cells: dict[str, Cells], schema: Any, numbers: Numbers, lines: Array) -> None:
-    for name, words in dialect["words"].items():
-        kind, strings, valid = cells[name]
-        if kind == TEXT != schema[name] and (row := csv_cells.first_word(strings, numbers)) is not None:
-            words.append([int((lines if valid is None else lines[valid])[row]), strings[row].as_py().strip()[:40]])
-
-
-def _column(cells: Cells) -> Column:
-    values = Dense(object_array(cells.values.to_pylist())) if cells.kind == TEXT else Dense(cells.values, PYTHON)
-    return values if cells.valid is None else with_missing(values, cells.valid)
+    if len(lines) and dialect.numeric and TOTAL.match(span.data, records.starts[-1]):
+        note["total"] = f"line {lines[-1]}: the last row looks like a total, but is read as a sample."
+    return note
