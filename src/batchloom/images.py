@@ -13,8 +13,8 @@ from batchloom.vision.folder import ImageFolder
 class ImageFolderDataset(Dataset):
     """Pairs of an upright (height, width, 3) uint8 RGB image and its label, from `root/<class>/.../<image>`.
 
-    `classes` fixes the labels, so that a validation folder gets those of training. With `exif=False`,
-    images stay as they are stored.
+    `root` may be a zip archive, or a folder in one. `classes` fixes the labels, so that a validation folder gets
+    those of training. With `exif=False`, images stay as they are stored.
     """
 
     synsets: list[str]
@@ -25,6 +25,7 @@ class ImageFolderDataset(Dataset):
     """The file of each sample."""
 
     def __init__(self, root: str | os.PathLike[str], classes: Iterable[str] | None = None, exif: bool = True) -> None:
-        self.paths, self.labels, self.synsets = labelled_files(os.path.abspath(os.path.expanduser(root)), classes)
+        paths, self.labels, self.synsets = labelled_files(os.path.abspath(os.path.expanduser(root)), classes)
+        self.paths = paths
         self.labels.flags.writeable = False
-        adopt(self, ImageFolder(DecodeFiles(self.paths, exif), self.labels))
+        adopt(self, ImageFolder(DecodeFiles(paths, exif), self.labels))

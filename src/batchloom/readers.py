@@ -142,7 +142,7 @@ def read_arrow(
 def read_npy(
     path: Paths, *, columns: Names | None = None, budget: int = BUDGET, storage_options: Storage = None
 ) -> Dataset:
-    """The rows of an NPY array, or dicts of the rows of the arrays in an NPZ archive."""
+    """The rows of an NPY array or of MNIST's idx files, or dicts of the rows of the arrays in an NPZ archive."""
     from batchloom.files.formats.npy import Npy
 
     return _read(Npy(budget=_budget(budget), columns=_columns(columns)), path, storage_options)

@@ -1,5 +1,7 @@
 import pytest
 
+from batchloom.files.remote import retries
+
 
 @pytest.fixture(autouse=True)
 def saved_indexes(tmp_path_factory, monkeypatch):
@@ -7,3 +9,8 @@ def saved_indexes(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("BATCHLOOM_CACHE", str(folder))
     return folder / "indexes"
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", [pause / 1000 for pause in retries.PAUSES])

@@ -63,7 +63,8 @@ def _without_times(kind):
 
 def test_parquet(public_data):
     for path in files(public_data, "parquet-testing/*.parquet"):
-        table = pq.ParquetFile(path).read()
+        unit = "us" if path.name == "int96_from_spark.parquet" else None  # it has the year 9999
+        table = pq.ParquetFile(path, coerce_int96_timestamp_unit=unit).read()
         table = table.cast(pa.schema([field.with_type(_without_times(field.type)) for field in table.schema]))
         assert _comparable(list(bl.read(path))) == _comparable(table.to_pylist()), path.name
 

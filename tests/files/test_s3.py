@@ -9,7 +9,10 @@ import pyarrow as pa
 import pytest
 
 import batchloom as bl
+from batchloom.files.paths import find
+from batchloom.files.remote import retries
 from tests.checks import assert_runs_anywhere, eventually, exact
+from tests.files.servers import all_that_is_said, in_a_fork
 from tests.files.writing import SMALL, WRITERS, id_of, ids_of, parquet, saved
 
 
@@ -20,6 +23,13 @@ class Relay(BaseHTTPRequestHandler):
 
     def relay(self):
         server, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if server.refusals and self.command == "GET":
+            content = f"<Error><Code>{server.refusals.pop()}</Code><Message>{self.headers}</Message></Error>".encode()
+            self.send_response_only(403 if b"AccessDenied" in content else 500)
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            self.wfile.write(content)
+            return
         upstream = http.client.HTTPConnection("127.0.0.1", server.upstream)
         upstream.request(self.command, self.path, body, dict(self.headers))
         response = upstream.getresponse()
@@ -58,6 +68,7 @@ def s3(tmp_path_factory):
         moto.start()
         with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
             relay.upstream, relay.lock, relay.reads, relay.drops = moto.get_host_and_port()[1], threading.Lock(), [], 0
+            relay.refusals = []
             relay.options = {"endpoint_url": f"http://127.0.0.1:{relay.server_port}"}
             patch.setenv("AWS_ENDPOINT_URL", relay.options["endpoint_url"])
             threading.Thread(target=relay.serve_forever, daemon=True).start()
@@ -104,7 +115,8 @@ def test_dropped_connections_are_retried_by_the_client(s3, shards):
     assert not s3.drops
 
 
-def test_a_lasting_outage_is_an_error_and_no_bad_row_and_the_next_pass_recovers(s3):
+def test_a_lasting_outage_is_an_error_and_no_bad_row_and_the_next_pass_recovers(s3, monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", [])  # the client's own attempts take seconds
     s3.fs.pipe_file("data/outage.parquet", shard("a.parquet", range(24)))
     dataset = bl.read("s3://data/outage.parquet", storage_options=s3.options).shuffle(seed=0).skip_errors(None)
     s3.drops = 1000
@@ -129,3 +141,34 @@ def test_an_object_that_is_replaced_while_in_use_is_an_error(s3):
     s3.fs.pipe_file("data/lines.txt", b"new\n" * 3000)
     with pytest.raises(OSError, match="lines.txt has changed"):
         list(dataset)
+
+
+def test_the_markers_of_folders_are_not_files(s3):
+    for key, content in {"d/": b"", "d/e/": b"", "d/e_$folder$": b"", "d/e/a.txt": b"1", "d/f.txt": b"2"}.items():
+        s3.fs.call_s3("put_object", Bucket="data", Key=key, Body=content)
+    for url in "s3://data/d/**", "s3://data/d/*", "s3://data/d/", "s3://data/d":
+        assert list(bl.read(url, storage_options=s3.options)) == ["1", "2"]
+
+
+def test_an_object_keeps_the_name_and_version_that_caches_were_made_with(s3):
+    s3.fs.pipe_file("data/one.txt", b"1")
+    ((file,),) = find("s3://data/one.txt", s3.options)
+    assert (file.name, file.size, file.version) == ("s3://data/one.txt", 1, 'ETag "c4ca4238a0b923820dcc509a6f75849b"')
+
+
+def test_shards_are_read_in_a_fork_and_by_its_parent_afterwards(s3, shards):
+    dataset = bl.read(shards[0], storage_options=s3.options, budget=SMALL).take(20)
+    assert in_a_fork(lambda: list(map(id_of, dataset)) == list(range(20)))
+    assert list(map(id_of, dataset)) == list(range(20))
+
+
+def test_a_server_error_is_retried_and_a_refusal_shows_no_credentials(s3, short_pauses):
+    s3.fs.pipe_file("data/secret.txt", b"1")
+    options = s3.options | {"key": "hush-key", "secret": "hush-secret", "token": "hush-token"}
+    options["config_kwargs"] = {"retries": {"max_attempts": 0}}
+    s3.refusals[:] = ["InternalError"] * 2
+    assert list(bl.read("s3://data/secret.txt", storage_options=options)) == ["1"]
+    s3.refusals[:] = ["AccessDenied"]
+    with pytest.raises(PermissionError, match="s3://data/secret.txt") as caught:
+        bl.read("s3://data/secret.txt", storage_options=options)
+    assert "hush" not in all_that_is_said(caught.value)

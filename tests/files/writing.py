@@ -6,6 +6,7 @@ import io
 import json
 import struct
 import tarfile
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -110,6 +111,15 @@ def _written(write):
     buffer = io.BytesIO()
     write(buffer)
     return buffer.getvalue()
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    def write(sink):
+        with zipfile.ZipFile(sink, "w", method, compresslevel=1) as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+
+    return _written(write)
 
 
 def parquet(table, **options):

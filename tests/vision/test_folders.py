@@ -1,14 +1,20 @@
 """Which files a folder gives, in what order, with what labels."""
 
 import os
+import pickle
 import unicodedata
+import zipfile
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import batchloom as bl
 from batchloom.sources.folders import image_files
 from batchloom.vision import Resize
+from tests.checks import exact
+from tests.files import writing
+from tests.files.writing import survivors, zipped
 from tests.vision.pictures import folder, noise, saved
 
 DOT = saved(noise(2, 2, 3), "PNG")
@@ -97,7 +103,7 @@ def test_an_empty_class_keeps_its_label(tmp_path):
         (["1.png"], "", "no labels"),
         (["a/notes.txt"], "", "no images in its folders"),
         ([], "missing", "no folder"),
-        (["a.zip"], "a.zip", "is a file"),
+        (["a.7z"], "a.7z", "is a file"),
         (["train/a/1.png", "val/a/1.png"], "", "splits, not classes"),
     ],
 )
@@ -127,3 +133,36 @@ def test_stratifying_and_balancing_decode_nothing(tmp_path):
     holding(tmp_path, *names)
     assert np.bincount([label for _, label in valid]).tolist() == [6, 2]
     assert 160 < balanced.batch(400)[0][1].sum() < 240
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize(("top", "inside"), [("", ""), ("pets/", ""), ("pets/train/", "/pets/train")])
+def test_a_zip_of_class_folders_reads_as_the_folder_does(tmp_path, method, top, inside):
+    names = ["dog/b.png", "dog/a/1.jpg", "cat/2.png", "cat/10.png", "cat/.hidden.png", "été/1.png"]
+    members = {"__MACOSX/cat/._2.png": b"junk", f"{top}empty/": b""}
+    (tmp_path / "plain/empty").mkdir(parents=True)
+    for number, name in enumerate(names):
+        (path := tmp_path / "plain" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (9, 7), (40 * number, 0, 0)).save(path)
+        members[top + name] = path.read_bytes()
+    archive = writing.saved(tmp_path, "a.zip", zipped(members, method))
+    plain, packed = bl.ImageFolderDataset(tmp_path / "plain"), bl.ImageFolderDataset(f"{archive}{inside}")
+    assert packed.synsets == plain.synsets == ["cat", "dog", "empty", "été"]
+    assert list(packed.paths) == [path.replace(f"{tmp_path}/plain/", f"{archive}/{top}") for path in plain.paths]
+    assert exact(list(packed)) == exact(list(plain))
+    one, other = (each.map_images(Resize((4, 4))).batch(2) for each in (packed, plain))
+    assert exact(list(pickle.loads(pickle.dumps(one)))) == exact(list(other))
+
+
+def test_a_damaged_member_is_a_bad_sample_and_a_changed_one_rebuilds_a_cache(tmp_path):
+    def archive(shade):
+        images = {f"a/{number}.pgm": b"P5 1 1 255 " + bytes([shade if number == 7 else 0]) for number in range(30)}
+        return writing.saved(tmp_path, "a.zip", zipped(images, zipfile.ZIP_STORED))
+
+    for shade in 1, 2:
+        cached = bl.ImageFolderDataset(archive(shade)).cache(tmp_path / "cache")
+        assert max(image.max() for image, _ in cached) == shade
+    path = writing.saved(tmp_path, "a.zip", archive(2).read_bytes().replace(b"255 \x02", b"255 \x03"))
+    for dataset in bl.ImageFolderDataset(path), bl.ImageFolderDataset(path).map_images():
+        good, (error,) = survivors(dataset)
+        assert len(good) == 29 and "a.zip/a/7.pgm" in error and "damaged" in error

@@ -56,6 +56,7 @@ class Names(Stage):
 
 class Catalog:
     def __init__(self, format: Format, files: Sequence[File], indexes: Sequence[Index]) -> None:
+        indexes = format.agreed(indexes)
         self.weight = sum(piece.weight for index in indexes for piece in index.pieces)
         self.fits = self.weight <= format.budget
         indexes = indexes if self.fits else list(map(format.divided, indexes))
@@ -74,6 +75,7 @@ class Catalog:
         if not known and self.pieces and (fault := self.pieces[0].fault) is not None:
             raise self.names.failure(0, Fault(None, fault)).error
         self.schema = format.unify(known) if known else None
+        self.gaps = format.gaps(indexes, self.schema) if known else set()
 
     def identity(self) -> Any:
         return repr(self.format), [(file.name, file.size, file.version) for file in self.files]

@@ -1,7 +1,7 @@
 """Columns in the form in which they are kept: compact, and safe to read again and again."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -15,6 +15,21 @@ OWN_PAGES = 1 << 16
 
 def record(fields: dict[str, Column], count: int) -> Struct:
     return Struct(Layout(dict, tuple(fields)), list(fields.values()), count)
+
+
+def gapped(column: Column, gaps: Collection[tuple[str, ...]]) -> Column:
+    """With the integers and booleans at these paths `Gapped`, so that they have one dtype in all batches."""
+    if not gaps:
+        return column
+    if isinstance(column, Gapped):
+        return Gapped(gapped(column.values, gaps), column.valid) if isinstance(column.values, Struct) else column
+    if isinstance(column, Struct):
+        pairs = zip(column.layout.keys, column.fields, strict=True)
+        fields = [gapped(field, [path[1:] for path in gaps if path[:1] == (key,)]) for key, field in pairs]
+        return Struct(column.layout, fields, len(column))
+    if isinstance(column, Dense) and column.array.ndim == 1 and column.array.dtype.kind in "iub":
+        return Gapped(column, np.ones(len(column), bool))
+    return column
 
 
 def detached(column: Column) -> Column:

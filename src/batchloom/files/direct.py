@@ -10,6 +10,7 @@ from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.columns.column import Column, Dense, Objects, good_rows
 from batchloom.files.catalog import Catalog
+from batchloom.files.compact import gapped
 from batchloom.files.format import Decoded, Fault
 from batchloom.files.formats.binary import Binary
 from batchloom.files.source import as_block
@@ -39,6 +40,7 @@ class ReadRecords(RowStage):
         super().__init__(catalog.names.name)
         assert isinstance(catalog.format, Binary)
         self.format, self.schema, self.files, self.names = catalog.format, catalog.schema, catalog.files, catalog.names
+        self.gaps = catalog.gaps
         self.stops = np.roll(self.names.places, -1)
         self.stops[catalog.edges[1:] - 1] = [piece.stop for piece in catalog.pieces]
         firsts = zip(catalog.edges.tolist(), catalog.pieces, strict=False)
@@ -57,7 +59,7 @@ class ReadRecords(RowStage):
             scope.peak_bytes = max(scope.peak_bytes, len(span.data))
             good, found = self.format.parse(span, None, self.schema, True).decode()  # type: ignore[assignment]
             faults |= {int(rows[row]): Fault(None, fault.cause) for row, fault in found.items()}
-        decoded = Decoded(good, dict(sorted(faults.items())))
+        decoded = Decoded(gapped(good, self.gaps), dict(sorted(faults.items())))
         return as_block(decoded, numbers, self.names).compute(scope)
 
 

@@ -94,6 +94,10 @@ class Format(ABC):
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
         """The pieces from `first` on. The next is asked for only if it is chained."""
 
+    def agreed(self, indexes: Sequence[Index]) -> Sequence[Index]:
+        """The indexes of all the files, where what one of them holds changes how the others are read."""
+        return indexes
+
     def divided(self, index: Index) -> Index:
         """The index for data that is past the budget."""
         return index
@@ -112,6 +116,10 @@ class Format(ABC):
         It does not depend on how the files are cut into pieces. None where line numbers do not pair rows up.
         """
         return None
+
+    def gaps(self, indexes: Sequence[Index], schema: Any) -> set[tuple[str, ...]]:
+        """The fields of integers or booleans, as paths of keys, that lack a value somewhere but not in every piece."""
+        return set()
 
     def can_map(self, file: File, index: Index) -> bool:
         """Whether the rows lie on a local disk as they would in memory."""

@@ -10,14 +10,14 @@ from pathlib import Path
 from batchloom.files.format import Format, Index, Piece
 from batchloom.files.paths import File
 
-VERSION = 2
+VERSION = 3
 """Raise it with any change to how a format splits, weighs or types its rows."""
 
 
 def _path(format: Format, file: File) -> Path:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("BATCHLOOM_CACHE") or Path(cache, "batchloom"), "indexes")
-    return folder / f"{_digest(ascii((format, file.fs.protocol, file.path)).encode())}.json"
+    return folder / f"{_digest(ascii((format, file.name, file.path)).encode())}.json"
 
 
 def _digest(data: bytes) -> str:

@@ -14,12 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from batchloom.blocks.combined import locate
+from batchloom.blocks.waiting import PATIENCE
 from batchloom.columns.column import Column, Objects
 from batchloom.columns.forms import Array
 from batchloom.columns.holes import Holes
 from batchloom.columns.joining import joined_to_keep
 from batchloom.files.catalog import Catalog
-from batchloom.files.compact import detached, relocated, squared
+from batchloom.files.compact import detached, gapped, relocated, squared
 from batchloom.files.format import Decoded, Fault
 from batchloom.files.requests import thread_count
 from batchloom.plan.paging import is_scan
@@ -154,7 +155,7 @@ class PieceCache:
             before, done = self.turns.get(chain), Event()
             if any(each.chained for each in catalog.pieces[piece : piece + 2]):
                 self.turns[chain] = done
-            load = partial(self._in_turn, piece, before, done)
+            load = partial(PATIENCE.get().applied, self._in_turn, piece, before, done)
             if now:  # a thread of its own would also have memory of its own, which is slow to touch the first time
                 future: Future[KeptPiece] = Future()
                 future.set_result(load())
@@ -170,7 +171,7 @@ class PieceCache:
             if (fault := self.catalog.pieces[number].fault) is not None:
                 return KeptPiece(Objects([]), {0: Fault(None, fault)})
             if (decode := self.parsed.pop(number, None)) is not None:
-                return KeptPiece(*decode())
+                return self._kept(*decode())
             if before is not None:
                 before.wait()
             return self._load(number)
@@ -189,10 +190,14 @@ class PieceCache:
         skipped = sum(each.fault is None for each in catalog.pieces[next_piece:number])
         try:
             good, faults = next(islice(reader, skipped, None))
-        except MemoryError as error:
-            raise file.out_of_memory(error) from None
-        finally:  # afterwards, so that no change can slip between; and it explains any error better
-            file.check_unchanged()
+        except (ConnectionError, TimeoutError):
+            raise
+        except Exception as error:
+            file.check_unchanged()  # a change explains any error better
+            if isinstance(error, MemoryError):
+                raise file.out_of_memory(error) from None
+            raise
+        file.check_unchanged()  # afterwards, so that no change can slip between
         if len(good) + len(faults) != piece.rows:
             raise file.changed()
         if number + 1 < len(catalog.pieces) and catalog.pieces[number + 1].chained:
@@ -203,4 +208,7 @@ class PieceCache:
             good = relocated(good)
             if piece.weight > RELEASE_BYTES:
                 pa.default_memory_pool().release_unused()
-        return KeptPiece(good, faults)
+        return self._kept(good, faults)
+
+    def _kept(self, good: Column, faults: dict[int, Fault]) -> KeptPiece:
+        return KeptPiece(gapped(good, self.catalog.gaps), faults)

@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
@@ -16,36 +17,37 @@ from typing import IO, Any
 import pyarrow as pa
 
 from batchloom.blocks.threads import threaded_map
-from batchloom.files.paths import File
+from batchloom.blocks.waiting import PATIENCE
+from batchloom.files.file import File
 from batchloom.files.requests import REQUESTS
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 RANGE = 1 << 21
 STEP = 1 << 16
 """How much is decompressed at a call. What a damaged stream yields depends on it, so it is fixed."""
 ABSURD_SIZE = re.compile(r"of size \d{12}|overflow")
 """How Arrow fails on a damaged length: it asks for 100 GB or more."""
-OPENERS: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+"""For what `zstd --long=31` wrote, which Arrow's decoder refuses."""
+OPENERS: dict[str, Any] = {
+    "gzip": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zstd": partial(zstd.open, options=LONG_WINDOW),
+}
 SIGNATURES = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\x00": "xz"}
+SIGNATURES[b"\x50\x2a\x4d\x18\x04\x00\x00\x00"] = "zstd"  # the frame that pzstd begins with
 
 
 def read_range(file: File, start: int, stop: int) -> bytes:
-    """Retries are left to the file system's client."""
     stop = min(stop, file.size)
     if start >= stop:
         return b""
-    if file.local:
-        with open(file.path, "rb") as opened:
-            opened.seek(start)
-            data = opened.read(stop - start)
-    else:
-        try:
-            data = file.fs.cat_file(file.path, start=start, end=stop)
-        except (FileNotFoundError, PermissionError):
-            raise
-        except Exception as error:  # each client has its own
-            raise ConnectionError(f"{file.name}, offset {start}: the read failed: {error!r}") from error
-    if len(data) == file.size > stop - start:  # a web server that ignores ranges
-        data = data[start:stop]
+    data = file.volume.read(file, start, stop)
     if len(data) != stop - start:
         raise file.changed()
     return data
@@ -56,6 +58,7 @@ class Ranged(io.RawIOBase):
 
     def __init__(self, file: File) -> None:
         self.file, self.position = file, 0
+        self.read_range = partial(PATIENCE.get().applied, read_range, file)  # Arrow reads from threads of its own
 
     def readable(self) -> bool:
         return True
@@ -68,7 +71,7 @@ class Ranged(io.RawIOBase):
         return self.position
 
     def read(self, size: int = -1) -> bytes:
-        data = read_range(self.file, self.position, self.file.size if size < 0 else self.position + size)
+        data = self.read_range(self.position, self.file.size if size < 0 else self.position + size)
         self.position += len(data)
         return data
 
@@ -99,13 +102,15 @@ def is_damage(error: Exception) -> bool:
         return ABSURD_SIZE.search(str(error)) is not None
     if type(error) is OSError:
         return error.errno in (None, errno.EINVAL)  # the latter is a seek to where a damaged offset points
-    return isinstance(error, pa.ArrowException | EOFError | zlib.error | lzma.LZMAError | gzip.BadGzipFile)
+    return isinstance(
+        error, pa.ArrowException | EOFError | zlib.error | lzma.LZMAError | gzip.BadGzipFile | zstd.ZstdError
+    )
 
 
 def plain_chunks(file: File) -> Iterator[bytes]:
     step = STEP if file.local else RANGE
     ranges = ((file, start, start + step) for start in range(0, file.size, step))
-    return threaded_map(read_range, ranges, 1 if file.local else REQUESTS // 2)
+    return threaded_map(partial(PATIENCE.get().applied, read_range), ranges, 1 if file.local else REQUESTS // 2)
 
 
 def decompressed_chunks(file: File, compression: str, step: int = RANGE) -> Generator[bytes, None, None]:
@@ -114,11 +119,7 @@ def decompressed_chunks(file: File, compression: str, step: int = RANGE) -> Gene
         if compression == "zlib":
             yield from _inflated(raw)
             return
-        if compression == "zstd":
-            read = stack.enter_context(pa.CompressedInputStream(raw, compression)).read
-        else:
-            read = stack.enter_context(OPENERS[compression](raw)).read1
-        yield from iter(partial(read, STEP), b"")
+        yield from iter(partial(stack.enter_context(OPENERS[compression](raw)).read1, STEP), b"")
 
 
 def _inflated(raw: IO[bytes]) -> Iterator[bytes]:

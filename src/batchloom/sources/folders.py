@@ -1,17 +1,18 @@
 """Image files under a folder, in an order that is the same on every system, and their labels."""
 
 import os
+import re
 import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
 from batchloom.blocks.progress import progress
 from batchloom.columns.forms import Array
-from batchloom.columns.kernels import offsets_of
+from batchloom.sources.trees import SEPARATOR, PackedPaths, Tree, ZippedPaths, ZipTree
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
@@ -23,64 +24,35 @@ SYSTEM_FOLDERS = frozenset(
 )
 SPLITS = frozenset({"train", "training", "val", "valid", "validation", "dev", "test", "testing"})
 LAYOUT = "Expected a folder for each class, as in root/cat/1.jpg and root/dog/2.png."
-SEPARATOR = "\0"
-
-
-class PackedPaths(Sequence[str]):
-    """Paths of files, as their folders and one array of their names. Workers share it, and it takes few bytes."""
-
-    def __init__(self, folders: Iterable[tuple[str, list[str]]]) -> None:
-        self.folders: list[str] = []
-        text, counts, ends = bytearray(), [], [np.zeros(1, np.int64)]
-        for folder, names in folders:
-            joined = os.fsencode(SEPARATOR.join([*names, ""]))
-            ends.append(np.flatnonzero(np.frombuffer(joined, np.uint8) == 0) + (len(text) + 1))
-            text += joined
-            self.folders.append(os.path.join(folder, ""))
-            counts.append(len(names))
-        self.text, self.offsets = np.frombuffer(text, np.uint8), np.concatenate(ends)
-        self.firsts = offsets_of(np.array(counts, np.int64))
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        number = range(len(self))[index]
-        if isinstance(number, range):
-            return [self[each] for each in number]
-        name = self.text[self.offsets[number] : self.offsets[number + 1] - 1].tobytes()
-        return self.folders[self.firsts.searchsorted(number, "right") - 1] + os.fsdecode(name)
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} paths>"
+ZIP = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 
 
 def image_files(folder: str | os.PathLike[str]) -> list[str]:
     """The paths of the images at any depth: in each folder its files by name, and then its folders."""
     with progress(f"Listing {os.fspath(folder)}") as advance:
-        return [os.path.join(each, name) for each, names in _walk(os.fspath(folder), (), advance) for name in names]
+        return [
+            os.path.join(each, name) for each, names in _walk(Tree(), os.fspath(folder), (), advance) for name in names
+        ]
 
 
 def labelled_files(root: str, classes: Iterable[str] | None) -> tuple[PackedPaths, Array, list[str]]:
     """The images in the folders of `root`, their labels, and the names of the classes."""
-    if not os.path.isdir(root):
-        if os.path.exists(root):
-            raise NotADirectoryError(f"{root!r} is a file. {LAYOUT} Unpack an archive, or open a tar with read().")
-        raise FileNotFoundError(f"there is no folder {root!r}. {LAYOUT}")
-    loose, folders = _scan(root)
-    synsets = folders if classes is None else _checked(classes)
+    tree, classes = _tree_of(root), None if classes is None else _checked(classes)
+    loose, folders = _scan(tree, root)
+    # An archive is usually made of the folder that holds the classes, and not of its contents.
+    while isinstance(tree, ZipTree) and len(folders) == 1 and folders[0] not in (classes or ()):
+        if not (inner := _scan(tree, f"{root}/{folders[0]}"))[1] or loose:
+            break
+        root, (loose, folders) = f"{root}/{folders[0]}", inner
+    synsets = folders if classes is None else classes
     numbers = {_composed(name): label for label, name in enumerate(synsets)}
     numbers.update((name, label) for label, name in enumerate(synsets))
-    labels, counts, above = [], [], (_identity(root),)
+    labels, counts, above = [], [], (tree.identity(root),)
 
     def listed(advance: Callable[[int], None]) -> Iterator[tuple[str, list[str]]]:
         for name in folders:
             label = numbers.get(name, numbers.get(_composed(name)))
-            for folder, names in _walk(os.path.join(root, name), above, advance):
+            for folder, names in _walk(tree, os.path.join(root, name), above, advance):
                 if label is None:
                     raise ValueError(
                         f"the folder {name!r} of {root!r} is not among classes=, which are {_some(synsets)}. "
@@ -91,7 +63,7 @@ def labelled_files(root: str, classes: Iterable[str] | None) -> tuple[PackedPath
                 yield folder, names
 
     with progress(f"Listing {root}") as advance:
-        paths = PackedPaths(listed(advance))
+        paths = ZippedPaths(listed(advance), tree) if isinstance(tree, ZipTree) else PackedPaths(listed(advance))
     if not paths:
         fix = " For images with no labels, use ArrayDataset(paths).map_images()." if loose else ""
         found = f"no images in its folders ({_some(folders)})" if folders else "no class folders"
@@ -107,6 +79,16 @@ def labelled_files(root: str, classes: Iterable[str] | None) -> tuple[PackedPath
     return paths, np.repeat(np.array(labels, np.int64), counts), synsets
 
 
+def _tree_of(root: str) -> Tree:
+    if os.path.isdir(root):
+        return Tree()
+    if archive := next(filter(os.path.isfile, (root[: suffix.end()] for suffix in ZIP.finditer(root))), None):
+        return ZipTree(archive)
+    if os.path.exists(root):
+        raise NotADirectoryError(f"{root!r} is a file, and no .zip. {LAYOUT} Unpack it, or open a tar with read().")
+    raise FileNotFoundError(f"there is no folder {root!r}. {LAYOUT}")
+
+
 def _checked(classes: Iterable[str]) -> list[str]:
     unordered = isinstance(classes, str | set | frozenset) or not isinstance(classes, Iterable)
     names = [] if unordered else list(classes)
@@ -119,29 +101,25 @@ def _checked(classes: Iterable[str]) -> list[str]:
     return list(map(str, names))
 
 
-def _walk(top: str, above: tuple[Any, ...], advance: Callable[[int], None]) -> Iterator[tuple[str, list[str]]]:
+def _walk(
+    tree: Tree, top: str, above: tuple[Any, ...], advance: Callable[[int], None]
+) -> Iterator[tuple[str, list[str]]]:
     """Each folder that has images, with their names. Links are followed, except back to a folder on the way."""
     waiting = [(top, above)]
     while waiting:
         folder, above = waiting.pop()
-        if (identity := _identity(folder)) not in above:
-            names, folders = _scan(folder)
+        if (identity := tree.identity(folder)) not in above:
+            names, folders = _scan(tree, folder)
             waiting += [(os.path.join(folder, name), (*above, identity)) for name in reversed(folders)]
             advance(len(names))
             if names:
                 yield folder, names
 
 
-def _scan(folder: str) -> tuple[list[str], list[str]]:
-    """Its images and its folders. A broken link counts as an image, so that reading it reports it."""
-    names, folders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir():
-                folders.append(entry.name)
-            else:
-                names.append(entry.name)
-    folders = [name for name in folders if name[0] != "." and name not in SYSTEM_FOLDERS]
+def _scan(tree: Tree, folder: str) -> tuple[list[str], list[str]]:
+    """Its images and its folders."""
+    names, folders = tree.entries(folder)
+    folders = [name for name in folders if name[:1] not in "." and name not in SYSTEM_FOLDERS]
     return _in_order(_images_among(names)), _in_order(folders)
 
 
@@ -166,11 +144,6 @@ def _in_order(names: list[str]) -> list[str]:
 def _composed(name: str) -> str:
     """macOS stores an accent apart from its letter, and other systems store the two as one."""
     return unicodedata.normalize("NFC", name)
-
-
-def _identity(folder: str) -> Any:
-    status = os.stat(folder)
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(folder)  # some mounts have no inodes
 
 
 def _some(names: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable
 from typing import Any, TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -21,10 +22,10 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 class ImageFile:
     """A file that an image folder has left for `map_images` to decode."""
 
-    __slots__ = ("exif", "path")
+    __slots__ = ("exif", "path", "unzip")
 
-    def __init__(self, path: str, exif: bool) -> None:
-        self.path, self.exif = path, exif
+    def __init__(self, path: str, exif: bool, unzip: Callable[[int], bytes] | None = None) -> None:
+        self.path, self.exif, self.unzip = path, exif, unzip
 
 
 def decode(image: Any, *, exif: bool = True) -> Array:
@@ -44,7 +45,7 @@ def opened(image: Any, exif: bool = True) -> Picture:
     if type(image) is np.ndarray and image.ndim > 1:
         return ArrayPicture(checked(image))
     if type(image) is ImageFile:
-        image, exif = image.path, image.exif
+        exif = image.exif
     path, data = encoded(image)
     if data is not None:
         picture = naming(path, _parsed, data, exif)
@@ -67,6 +68,8 @@ def is_file_record(layout: Layout | None) -> bool:
 
 def encoded(image: Any) -> tuple[str | None, bytes | None]:
     """The path and the content, as far as `image` has them."""
+    if type(image) is ImageFile:
+        return image.path, naming(image.path, _read, image.path, image.unzip)
     if is_file_record(layout_of(image)):
         image = image["path"] if image["bytes"] is None else image["bytes"]
     if isinstance(image, str | os.PathLike):
@@ -106,7 +109,12 @@ class _Named(Picture):
         return naming(self.path, self.picture.pixels, need)
 
 
-def _read(path: str) -> bytes:
+def _read(path: str, unzip: Callable[[int], bytes] | None = None) -> bytes:
+    if unzip is not None:
+        try:
+            return unzip(MAX_FILE_BYTES)
+        except BadZipFile as error:
+            raise ImageError(str(error)) from None
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ImageError("it is not a file")

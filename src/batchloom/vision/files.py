@@ -1,6 +1,6 @@
 """The stage that decodes an image folder's files, and how `map_images` takes its work over."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from batchloom.blocks.stages.guard import Guard
 from batchloom.blocks.threads import threaded_map
 from batchloom.columns import memory
 from batchloom.columns.column import Column, Dense, Objects, Struct, object_array
+from batchloom.sources.trees import PackedPaths
 from batchloom.vision.decoding import ImageFile, decode
 
 
@@ -23,12 +24,15 @@ class DecodeFiles(RowStage):
 
     effort = Effort.NATIVE
 
-    def __init__(self, paths: Sequence[str], exif: bool) -> None:
+    def __init__(self, paths: PackedPaths, exif: bool) -> None:
         super().__init__("ImageFolderDataset")
         self.paths, self.exif = paths, exif
 
     def __call__(self, number: int) -> str:
         return repr(self.paths[number])
+
+    def file(self, number: int) -> ImageFile:
+        return ImageFile(self.paths[number], self.exif, self.paths.reader(number))
 
     def settings(self) -> Any:
         return self.exif
@@ -51,7 +55,7 @@ class DecodeFiles(RowStage):
         number, label = sample
         scope.trail[0], scope.trail[1] = self.tag, number
         try:
-            return decode(self.paths[number], exif=self.exif), label
+            return decode(self.file(number)), label
         except Exception as error:
             return origins.failure(row, error, self.name)
 
@@ -65,7 +69,7 @@ class _NameFiles(RowStage):
         column = block.child.compute(scope)
         assert isinstance(column, Struct)
         numbers, labels = column.fields
-        files = [ImageFile(self.files.paths[number], self.files.exif) for number in numbers.samples()]
+        files = list(map(self.files.file, numbers.samples()))
         return Struct(column.layout, [Dense(object_array(files)), labels], len(column))
 
 

@@ -1,10 +1,7 @@
 """The source that decodes the images of class folders."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from batchloom.blocks.block import Block, Mapped, Ready, Stage
 from batchloom.blocks.origins import Origins
@@ -13,7 +10,6 @@ from batchloom.columns.forms import PYTHON, Array
 from batchloom.columns.layout import tuple_layout
 from batchloom.plan.node import Length, Node, node
 from batchloom.plan.positions import Positions
-from batchloom.sources.folders import PackedPaths
 from batchloom.vision.files import DecodeFiles
 
 
@@ -38,14 +34,4 @@ class ImageFolder(Node):
         return (self.files,)
 
     def content(self) -> Any:
-        paths = self.files.paths
-        assert isinstance(paths, PackedPaths)
-        return paths.text, self.labels, np.fromiter(map(_version, paths), (np.int64, 2), len(paths))
-
-
-def _version(path: str) -> tuple[int, int]:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return -1, -1
-    return status.st_size, status.st_mtime_ns
+        return self.files.paths.text, self.labels, self.files.paths.versions()

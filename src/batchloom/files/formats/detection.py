@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from batchloom.files import streams
 from batchloom.files.format import listed
+from batchloom.files.formats import idx
 from batchloom.files.limits import FileError
-from batchloom.files.paths import File
+from batchloom.files.paths import File, is_zip, unzipped
 
 SUFFIXES = {
     "csv": ("csv", "tsv", "tab", "psv"),
@@ -40,6 +41,8 @@ MAX_STATE = 1 << 24
 
 
 def by_name(file: File) -> str | None:
+    if idx.NAME.search(file.base):
+        return "npy"
     suffix = SUFFIX.search(file.base.lower())
     return None if suffix is None else FORMATS.get(suffix[1])
 
@@ -52,8 +55,8 @@ def by_content(file: File) -> str | None:
     if name is None and head[4:8] == bytes(4):
         from batchloom.files.formats.tfrecord.examples import starts_with_record  # it loads Numba
 
-        return "tfrecord" if starts_with_record(head) else None
-    return name
+        name = "tfrecord" if starts_with_record(head) else None
+    return name or ("npy" if idx.is_idx(head) else None)
 
 
 def _unknown(file: File) -> FileError:
@@ -81,7 +84,7 @@ def _data_of(group: list[File], format: str | None) -> list[tuple[str, File]]:
         return [(format or by_name(file) or by_content(file) or _refuse(file), file) for file in group]
     if format in (None, "arrow") and (saved := _saved_dataset(group)) is not None:
         return [("arrow", file) for file in saved]
-    files = [file for file in group if not NOTES.fullmatch(file.base)]
+    files = [file for file in _with_zips(group) if not NOTES.fullmatch(file.base)]
     found = [(by_name(file) or _nameless(file), file) for file in files]
     data = [(name, file) for name, file in found if name is not None and format in (None, name)]
     data = [(name, file) for name, file in data if name != "text"] or data  # beside other data, text is notes
@@ -95,6 +98,18 @@ def _data_of(group: list[File], format: str | None) -> list[tuple[str, File]]:
         )
     _check_one_split([file for _, file in data])
     return data
+
+
+def _with_zips(group: list[File]) -> list[File]:
+    """A folder's archives are opened unless they may be what it was unpacked from, which would give rows twice."""
+    paths = {file.path for file in group}
+    alone = all(is_zip(file) or NOTES.fullmatch(file.base) for file in group)
+
+    def opened(file: File) -> bool:
+        inner = file._replace(path=file.path[: -len(".zip")])
+        return is_zip(file) and inner.path not in paths and (alone or by_name(inner) is not None)
+
+    return [each for file in group for each in (unzipped(file) if opened(file) else [file])]
 
 
 def _check_one_split(files: list[File]) -> None:

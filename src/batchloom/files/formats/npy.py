@@ -1,4 +1,4 @@
-"""NumPy's NPY and NPZ files. Arrays of objects are refused, since loading them would run a pickle."""
+"""NumPy's NPY and NPZ files, and idx files. Arrays of objects are refused, since loading them would run a pickle."""
 
 import io
 import math
@@ -19,11 +19,15 @@ from batchloom.files import streams
 from batchloom.files.compact import record
 from batchloom.files.format import Decoded, Format, Index, Piece, Scanned, changed_type, check_same_names
 from batchloom.files.formats.arrow.tables import damaged, unreadable
+from batchloom.files.formats.idx import idx_header, is_idx
 from batchloom.files.limits import MAX_RECORD, FileError, too_large
 from batchloom.files.paths import File
+from batchloom.sources.zips import zip_file
 
 BARE = "the array"
 MAX_HEADER = 1 << 16
+MAX_RATIO = 1 << 16
+"""A compressed file that claims to grow by more has a damaged header."""
 DAMAGE = zipfile.BadZipFile, NotImplementedError, RuntimeError, SyntaxError, TokenError, TypeError, ValueError
 
 
@@ -35,6 +39,8 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]
     fortran: bool
     offset: int
+    compression: str | None = None
+    """That of the whole file."""
 
     @property
     def row_bytes(self) -> int:
@@ -44,19 +50,25 @@ class Stored(NamedTuple):
         return f"{self.dtype} with rows of shape {self.shape[1:]}"
 
 
-def _header(opened: IO[bytes], size: int, member: str | None) -> Stored:
-    head = io.BytesIO(opened.read(MAX_HEADER))
+def _npy_header(head: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     version = npy.read_magic(head)
     if version == (3, 0):  # the same as 2.0, but for the encoding of the names of fields
         text = head.read(int.from_bytes(head.read(4), "little")).decode().encode("ascii", "backslashreplace")
-        shape, fortran, dtype = npy.read_array_header_2_0(io.BytesIO(len(text).to_bytes(4, "little") + text))
+        return npy.read_array_header_2_0(io.BytesIO(len(text).to_bytes(4, "little") + text))
+    return (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(head)
+
+
+def _header(opened: IO[bytes], size: int, member: str | None) -> Stored:
+    head = io.BytesIO(opened.read(MAX_HEADER))
+    if is_idx(head.getvalue()):
+        (shape, dtype, offset), fortran = idx_header(head.getvalue()), False
     else:
-        shape, fortran, dtype = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(head)
+        (shape, fortran, dtype), offset = _npy_header(head), head.tell()
     if dtype.hasobject:
         raise FileError("holds Python objects, which only a pickle can load. Save numbers or text, or use Parquet.")
     if not shape:
         raise FileError("is a single value, which has no rows.")
-    stored = Stored(member, dtype, shape, fortran and len(shape) > 1, head.tell())
+    stored = Stored(member, dtype, shape, fortran and len(shape) > 1, offset)
     if min(shape) < 0 or stored.offset + stored.row_bytes * shape[0] > size:
         raise ValueError(f"the shape {shape} needs more bytes than there are")
     if stored.row_bytes > MAX_RECORD:
@@ -82,7 +94,7 @@ class Npy(Format):
         except Exception as error:
             if isinstance(error, FileError | KeyError) or not (isinstance(error, DAMAGE) or streams.is_damage(error)):
                 raise
-            return unreadable(f"the file is cut short or damaged, or is not NPY or NPZ: {error}")
+            return unreadable(f"the file is cut short or damaged, or is not NPY, NPZ or idx: {error}")
         (first, one), *others = arrays.items()
         for name, other in others:
             if other.shape[0] != one.shape[0]:
@@ -93,21 +105,26 @@ class Npy(Format):
         rows, size = one.shape[0], max(1, sum(each.row_bytes for each in arrays.values()))
         whole = any(each.fortran for each in arrays.values())
         step = max(1, rows if whole else 2 * self.piece_bytes // size)
-        chained = one.member is not None
+        chained = one.member is not None or one.compression is not None
         bounds = pairwise([*range(0, rows, step), rows])
         return Index([Piece(a, b, b - a, (b - a) * size, chained=chained and a > 0) for a, b in bounds], arrays)
 
     def _arrays(self, file: File) -> dict[str, Stored]:
         arrays, name = {}, BARE
         with streams.buffered(file) as opened:
-            zipped = opened.read(2) == b"PK"
+            head = opened.read(16)
+            zipped, compression = head.startswith(b"PK"), streams.compression_of(head)
             opened.seek(0)
             if not zipped and self.columns is not None:
                 raise FileError(f"{file.name} holds one array, so columns= has nothing to choose from")
             try:
+                if compression is not None:
+                    with streams.OPENERS[compression](opened) as inner:
+                        stored = _header(inner, MAX_RATIO * file.size, None)
+                    return {BARE: stored._replace(compression=compression)}
                 if not zipped:
                     return {BARE: _header(opened, file.size, None)}
-                archive = zipfile.ZipFile(opened)
+                archive = zip_file(opened)
                 members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
                 for key in self.chosen(file, members):
                     info, name = members[key], f"the array {key!r}"
@@ -121,7 +138,8 @@ class Npy(Format):
         return arrays
 
     def can_map(self, file: File, index: Index) -> bool:
-        return file.local and BARE in (index.schema or ()) and index.schema[BARE].dtype.isnative
+        stored = (index.schema or {}).get(BARE)
+        return file.local and stored is not None and stored.dtype.isnative and stored.compression is None
 
     def mapped(self, file: File, index: Index) -> Column:
         stored: Stored = index.schema[BARE]
@@ -136,7 +154,7 @@ class Npy(Format):
                 two = arrays[name]
                 texts = one.dtype.kind == two.dtype.kind in "SU"
                 if one.shape[1:] != two.shape[1:] or not (texts or np.can_cast(one.dtype, two.dtype, "equiv")):
-                    raise changed_type(name, (file, one), (other, two))
+                    raise changed_type(name, (file, one), (other, two), "Pair them with Dataset.zip" * (name == BARE))
         return first
 
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
@@ -147,17 +165,22 @@ class Npy(Format):
                 for number in range(first, len(index.pieces)):
                     rows = index.pieces[number].rows
                     fields = {name: _column(_rows(readers[name], index.schema[name], rows)) for name in schema}
+                    if number + 1 == len(index.pieces):  # a checksum is verified on reaching the end
+                        for reader in readers.values():
+                            reader.read(1)
                     yield Decoded(fields[BARE] if BARE in fields else record(fields, rows), {})
         except Exception as error:
-            if not (isinstance(error, DAMAGE) or streams.is_damage(error)):
+            if isinstance(error, FileError) or not (isinstance(error, DAMAGE) or streams.is_damage(error)):
                 raise
-            yield from (damaged(piece, f"the archive is damaged: {error}") for piece in index.pieces[number:])
+            yield from (damaged(piece, f"the file is cut short or damaged: {error}") for piece in index.pieces[number:])
 
 
 def _reader(stack: ExitStack, file: File, stored: Stored, row: int) -> IO[bytes]:
     opened = stack.enter_context(streams.buffered(file))
     if stored.member is not None:
-        opened = stack.enter_context(zipfile.ZipFile(opened).open(stored.member))  # noqa: SIM115
+        opened = stack.enter_context(zip_file(opened).open(stored.member))
+    if stored.compression is not None:
+        opened = stack.enter_context(streams.OPENERS[stored.compression](opened))
     opened.seek(stored.offset + row * stored.row_bytes)
     return opened
 

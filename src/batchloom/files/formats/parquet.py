@@ -1,11 +1,11 @@
 """Parquet. A piece is a row group, or a stretch of one that is too large for the budget."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -16,7 +16,8 @@ from batchloom.columns.column import Column, Dense, Struct
 from batchloom.columns.layout import Layout
 from batchloom.files import streams
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index, Piece
-from batchloom.files.formats.arrow.tables import Tabular, damaged
+from batchloom.files.formats.arrow.columns import numpy_view
+from batchloom.files.formats.arrow.tables import Path, Tabular, damaged, gaps_in, whole_fields
 from batchloom.files.paths import File
 
 WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
@@ -25,6 +26,20 @@ LARGEST, STRETCH = 1 / 8, 1 / 512
 COLUMN_BYTES = 3 << 20
 """What an open column holds as files are usually written: a buffer, a page and a dictionary."""
 BUFFER = 1 << 20
+NANOSECOND_REACH = np.iinfo(np.int64).max // 1000
+"""In microseconds from 1970, which is from 1677 to 2262."""
+
+
+class Footer(NamedTuple):
+    metadata: Any
+    leaves: list[int]
+    """The chosen columns, as the file numbers them."""
+    constants: dict[str, str | None]
+    gaps: set[Path]
+    in_microseconds: Any
+    """The schema with INT96 timestamps in that unit, if it has any."""
+    far: bool
+    """Whether one of them is beyond the reach of nanoseconds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,19 +49,38 @@ class Parquet(Tabular):
     def open_index(self, file: File) -> Index:
         with streams.arrow_file(file) as source:
             opened = pq.ParquetFile(source)
-            metadata, schema = opened.metadata, opened.schema_arrow
-        constants = {name: value for name, value in _partition(file).items() if name not in schema.names}
-        schema = self.narrowed(file, pa.schema([*schema, *(pa.field(name, pa.string()) for name in constants)]))
-        names = set(schema.names)
-        leaves = [leaf for leaf, path in enumerate(opened.reader.column_paths) if path[0] in names]
-        _check_chunks(file, metadata, leaves)
+            metadata, stored = opened.metadata, opened.schema_arrow
+            constants = {name: value for name, value in _partition(file).items() if name not in stored.names}
+            added = [pa.field(name, pa.string()) for name in constants]
+            schema = self.narrowed(file, pa.schema([*stored, *added]))
+            names = set(schema.names)
+            leaves = [leaf for leaf, path in enumerate(opened.reader.column_paths) if path[0] in names]
+            _check_chunks(file, metadata, leaves)
+            footer = Footer(metadata, leaves, constants, set(_gaps(opened, leaves, schema)), None, False)
+            if times := [leaf for leaf in leaves if metadata.schema.column(leaf).physical_type == "INT96"]:
+                coarse = pq.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us")
+                footer = footer._replace(
+                    in_microseconds=self.narrowed(file, pa.schema([*coarse.schema_arrow, *added])),
+                    far=any(_is_far(table) for leaf in times for table in _groups_of(coarse, leaf)),
+                )
         pieces = []
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)
             weight = sum(_weight(group.column(leaf), metadata.schema.column(leaf), group.num_rows) for leaf in leaves)
             if group.num_rows > 0:
                 pieces.append(Piece(0, group.num_rows, group.num_rows, weight + 8 * group.num_rows, number))
-        return Index(pieces, schema, (metadata, leaves, constants))
+        return Index(pieces, schema, footer)
+
+    def agreed(self, indexes: Sequence[Index]) -> Sequence[Index]:
+        """INT96 timestamps are nanoseconds, unless one in any file would overflow those, as Spark's 9999-12-31 does."""
+        if not any(index.dialect and index.dialect.far for index in indexes):
+            return indexes
+        return [
+            index._replace(schema=footer.in_microseconds, dialect=footer._replace(far=True))
+            if (footer := index.dialect) and footer.in_microseconds is not None
+            else index
+            for index in indexes
+        ]
 
     def divided(self, index: Index) -> Index:
         """Stretches let a shuffle keep more row groups open, if an open one holds much less than a decoded one."""
@@ -57,7 +91,7 @@ class Parquet(Tabular):
         return index._replace(pieces=[piece for pieces in parts for piece in pieces])
 
     def _open_bytes(self, index: Index) -> int:
-        return len(index.dialect[1]) * COLUMN_BYTES + int(3 * STRETCH * self.budget)
+        return len(index.dialect.leaves) * COLUMN_BYTES + int(3 * STRETCH * self.budget)
 
     def chain_bytes(self, index: Index) -> int:
         groups = Counter[int]()
@@ -76,7 +110,7 @@ class Parquet(Tabular):
         ]
 
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
-        metadata, leaves, constants = index.dialect
+        metadata, leaves, constants, _, _, far = index.dialect
         piece = index.pieces[first]
         whole = piece.rows == metadata.row_group(piece.place).num_rows
         stored = pa.schema([field for field in schema if field.name not in constants])
@@ -89,6 +123,7 @@ class Parquet(Tabular):
                     read_dictionary=_repeating(metadata.row_group(piece.place), leaves, stored),
                     pre_buffer=whole and not file.local,
                     buffer_size=0 if whole else BUFFER,
+                    coerce_int96_timestamp_unit="us" if far else None,
                     page_checksum_verification=True,
                 ).reader
                 if whole:
@@ -134,6 +169,46 @@ def _check_chunks(file: File, metadata: Any, leaves: list[int]) -> None:
     with suppress(BlockingIOError), pa.PythonFile(_Unread(file), "r") as source:
         reader = pq.ParquetFile(source, metadata=metadata, pre_buffer=True).reader
         next(reader.iter_batches(1, range(metadata.num_row_groups), leaves, use_threads=False), None)
+
+
+def _gaps(opened: Any, leaves: list[int], schema: Any) -> Iterator[Path]:
+    """By the footer's counts of nulls. A column that has none is read."""
+    metadata, wanted, paths = opened.metadata, set(whole_fields(schema)), opened.reader.column_paths
+    for leaf in leaves:
+        column = metadata.schema.column(leaf)
+        if (path := tuple(paths[leaf])) in wanted and column.max_definition_level:
+            counts = {
+                _nulls(metadata.row_group(group).column(leaf), column) for group in range(metadata.num_row_groups)
+            }
+            if any(counts) or (None in counts and any(path in gaps_in(table) for table in _groups_of(opened, leaf))):
+                yield path
+
+
+def _nulls(chunk: Any, column: Any) -> int | None:
+    if not chunk.num_values:
+        return 0
+    # Where damage has made the types differ, asking for the statistics ends the process.
+    statistics = chunk.statistics if chunk.physical_type == column.physical_type else None
+    return None if statistics is None else statistics.null_count
+
+
+def _groups_of(opened: Any, leaf: int) -> Iterator[Any]:
+    """One column of each row group. A damaged group is left for its turn to report."""
+    for group in range(opened.metadata.num_row_groups):
+        try:
+            yield opened.reader.read_row_group(group, [leaf], use_threads=False)
+        except Exception as error:
+            if not streams.is_damage(error):
+                raise
+
+
+def _is_far(table: Any) -> bool:
+    for times in table.column(0).chunks:
+        while pa.types.is_nested(times.type):
+            times = times.field(0) if pa.types.is_struct(times.type) else times.values
+        if (np.abs(numpy_view(times.drop_null()).view(np.int64)) > NANOSECOND_REACH).any():
+            return True
+    return False
 
 
 def _repeating(group: Any, leaves: list[int], schema: Any) -> list[str]:

@@ -3,17 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from batchloom.files import streams
 from batchloom.files.format import Decoded, Index, Piece
 from batchloom.files.formats.arrow.columns import weight
-from batchloom.files.formats.arrow.tables import Tabular, damaged
+from batchloom.files.formats.arrow.tables import Path, Tabular, damaged, gaps_in
 from batchloom.files.paths import File
 
 MAGIC = b"ARROW1"
+
+
+class Batches(NamedTuple):
+    """How the record batches of a file can be reached, and what they lack."""
+
+    footed: bool
+    seekable: bool
+    gaps: set[Path]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +32,7 @@ class Arrow(Tabular):
 
     def open_index(self, file: File) -> Index:
         pieces: list[Piece] = []
+        gaps: set[Path] = set()
         with streams.arrow_file(file) as source:
             footed = streams.read_range(file, 0, len(MAGIC)) == MAGIC
             reader = pa.ipc.open_file(source) if footed else pa.ipc.open_stream(source)
@@ -33,9 +42,10 @@ class Arrow(Tabular):
             try:
                 for place, batch in _batches(source, reader, 0):
                     pieces += self._pieces(batch.select(schema.names), place, not seekable and bool(pieces))
+                    gaps.update(gaps_in(batch.select(schema.names)))
             except Exception as error:
                 pieces.append(Piece(0, 0, 1, 0, fault=self.cause(error, "from here on the file")))
-        return Index(pieces, schema, (footed, seekable))
+        return Index(pieces, schema, Batches(footed, seekable, gaps))
 
     def _pieces(self, batch: Any, place: int, chained: bool) -> Iterator[Piece]:
         batch.validate()
@@ -50,7 +60,7 @@ class Arrow(Tabular):
         return max((piece.weight * piece.stop // piece.rows for piece in index.pieces if piece.chained), default=0) + 1
 
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
-        (footed, seekable), pieces = index.dialect, index.pieces
+        (footed, seekable, _), pieces = index.dialect, index.pieces
         with streams.arrow_file(file) as source:
             if footed:
                 batches = _batches(source, pa.ipc.open_file(source), pieces[first].place)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,27 @@ from batchloom.files.format import (
 from batchloom.files.formats.arrow.columns import from_arrow
 from batchloom.files.limits import MAX_DEPTH, FileError
 from batchloom.files.paths import File
+
+Path = tuple[str, ...]
+
+
+def whole_fields(fields: Iterable[Any], above: Path = ()) -> Iterator[Path]:
+    """The integers and booleans among `fields` and in their structs, which have no value to stand for a gap."""
+    for field in fields:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_struct(kind):
+            yield from whole_fields(kind, (*above, field.name))
+        elif pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
+            yield (*above, field.name)
+
+
+def gaps_in(table: Any) -> Iterator[Path]:
+    for path in whole_fields(table.schema):
+        column = table[path[0]]
+        for name in path[1:]:
+            column = column.flatten()[column.type.get_all_field_indices(name)[0]]
+        if column.null_count:
+            yield path
 
 
 def damaged(piece: Piece, cause: str) -> Decoded:
@@ -83,6 +104,11 @@ class Tabular(Format):
                     raise changed_type(field.name, (homes[field.name], field.type), (file, other.type)) from None
                 whole, homes[field.name] = whole.set(place, merged), file
         return whole
+
+    def gaps(self, indexes: Sequence[Index], schema: Any) -> set[Path]:
+        found = {path for index in indexes if index.dialect is not None for path in index.dialect.gaps}
+        # A file in which a whole struct is nothing but nulls does not know its fields.
+        return {path for path in whole_fields(schema) if any(path[:depth] in found for depth in range(len(path) + 1))}
 
     def converted(self, table: Any, schema: Any) -> Struct:
         fields = {}

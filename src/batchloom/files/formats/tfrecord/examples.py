@@ -1,7 +1,8 @@
 """TFRecord files of Example and SequenceExample messages, parsed straight into columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from batchloom.files.format import (
     OBJECT_BYTES,
     Decoded,
     Fault,
+    Index,
     changed_type,
     check_field_count,
     check_same_names,
@@ -62,6 +64,8 @@ class Shape(NamedTuple):
     single: bool
     """Whether it always has exactly one value, or one at each step."""
     steps: bool
+    gaps: bool = False
+    """Whether some records lack it."""
 
     def __str__(self) -> str:
         return f"a feature list of {KINDS[self.kind]}" if self.steps else KINDS[self.kind]
@@ -116,10 +120,9 @@ class TfRecord(Binary):
             causes |= features.odd
             weight = features.weight
             if not settled and len(causes) < len(places):
-                found = features.shapes(self.lists)
-                schema = self.widen(
-                    schema or {}, {name: found[name] for name in self.columns or found if name in found}
-                )
+                found = features.shapes(self.lists, len(places) - len(causes))
+                found = {name: found[name] for name in self.columns or found if name in found}
+                schema = found if schema is None else self.widen(schema, found)
         good = np.ones(len(places), bool)
         good[list(causes)] = False
 
@@ -134,13 +137,13 @@ class TfRecord(Binary):
         return Parsed(places, weight, schema, decode)
 
     def widen(self, schema: Any, other: Any) -> Any:
-        wider = schema | other
+        wider = {name: [*shape[:3], True] for name, shape in (schema | other).items()}
         check_field_count(len(wider))
         for name in schema.keys() & other.keys():
             one, two = Shape(*schema[name]), Shape(*other[name])
             if _clash(one, two):
                 raise _mixed(name, one, two)
-            wider[name] = [one.kind or two.kind, one.single and two.single, one.steps]
+            wider[name] = [one.kind or two.kind, one.single and two.single, one.steps, one.gaps or two.gaps]
         return wider if self.columns else dict(sorted(wider.items()))  # a message has no order of its own
 
     def unify(self, schemas: Sequence[tuple[File, Any]]) -> Any:
@@ -157,8 +160,22 @@ class TfRecord(Binary):
         whole = reduce(self.widen, [schema for _, schema in schemas])
         for name in (*(self.columns or ()), *self.lists):
             if name not in whole:
-                raise unknown_column(schemas[0][0], name, replace(self, columns=None).first_fields(schemas[0][0]))
+                raise unknown_column(schemas[0][0], name, self._first_features(schemas[0][0]))
         return whole if self.columns is None else {name: whole[name] for name in self.columns}
+
+    def gaps(self, indexes: Sequence[Index], schema: Any) -> set[tuple[str, ...]]:
+        return {(name,) for name, shape in schema.items() if Shape(*shape).gaps}
+
+    def _first_features(self, file: File) -> list[str]:
+        """Their names alone, for a message. Whether they have one kind is of no concern."""
+        span = next((span for span in self.spans(self.stream(file, *self.wrapping(file)), None) if span.data), None)
+        if span is None:
+            return []
+        states = np.empty(len(span.records) - 1, np.int64)
+        _compiled(kernels.check_records)(as_array(span.data), span.records, states)
+        with suppress(FileError):  # there are too many
+            return list(_Features(span.data, span.records, states, None).groups)
+        return []
 
 
 def _clash(one: Shape, other: Shape) -> bool:
@@ -218,7 +235,7 @@ class _Features:
         steps = int(self.entries[:, IS_STEP].sum())
         self.weight = held + 16 * int((states == GOOD).sum()) * len(self.groups) + OBJECT_BYTES * steps + 1
 
-    def shapes(self, lists: tuple[str, ...]) -> dict[str, list[Any]]:
+    def shapes(self, lists: tuple[str, ...], records: int) -> dict[str, list[Any]]:
         shapes = {}
         for name, group in self.groups.items():
             _, _, kinds, counts, is_step = self.entries[group].T
@@ -228,7 +245,8 @@ class _Features:
                 raise _mixed(
                     name, Shape(present[0], False, steps), Shape(present[-1], False, steps and len(present) > 1)
                 )
-            shapes[name] = [present[0], name not in lists and bool((counts[typed] == 1).all()), steps]
+            single = name not in lists and bool((counts[typed] == 1).all())
+            shapes[name] = [present[0], single, steps, not steps and int(typed.sum()) < records]
         return shapes
 
     def column(self, name: str, shape: Shape, good: Array) -> Column:

@@ -1,0 +1,1 @@
+"""Files that are reached through fsspec."""
