@@ -108,11 +108,12 @@ def cells_of(data: bytes, dialect: Dialect, kinds: dict[str, int]) -> dict[str, 
 
 def _may_hold_codes(data: bytes, syntax: Syntax) -> bool:
     """Whether any cell could be like 007, 0x1F or +4930123. If not, Arrow may convert the numbers as it reads them."""
-    view = np.frombuffer(data, np.uint8)
+    view, plus = np.frombuffer(data, np.uint8), b"+" in data
     for start in range(0, len(view), CACHED):
         part = view[start : start + CACHED + 3]
-        found = (part[1:-1] == ord("0")) & (part[:-2] <= ord("-")) & (part[2:] >= ord("0")) | (part[1:-1] == ord("+"))
-        before = np.flatnonzero(found) + start
-        if (view[before - (view[before] == ord("-"))] <= ord(",")).any():
-            return True
+        found = (part[1:-1] == ord("0")) & (part[:-2] <= ord("-")) & (part[2:] >= ord("0"))
+        if (found := found | (part[1:-1] == ord("+")) if plus else found).any():
+            before = np.flatnonzero(found) + start
+            if (view[before - (view[before] == ord("-"))] <= ord(",")).any():
+                return True
     return max(syntax.sep, syntax.quote or "") > "," or bool(re.match(rb"\+|-?0[0-9xX]", data))

@@ -162,16 +162,14 @@ class Csv(Textual):
             good = [text for row, text in enumerate(texts) if row not in causes]
             if (cells := cells_of(b"\n".join(good), dialect, schema) if good else {}) is None:
                 raise FileError(f"the rows from line {span.place} on cannot be cut into cells. Pass sep= or quote=.")
+        # Strings are made at once, while other threads are in Arrow and have no use for the interpreter.
+        fields = {name: scalar_column(values, kind) for name, (kind, values) in cells.items()}
         lines = np.delete(places, list(causes))
-
-        def decode() -> Decoded:
-            fields = {name: scalar_column(values, kind) for name, (kind, values) in cells.items()}
-            return Decoded(record(fields, len(lines)), placed(causes, places))
-
+        decoded = Decoded(record(fields, len(lines)), placed(causes, places))
         words = len(dialect.places) - len(dialect.numeric)
         weight = len(places) * (OBJECT_BYTES * words + 8 * len(dialect.numeric)) + len(data) * bool(words)
         note = None if settled else _note(span, records, dialect, cells, lines)
-        return Parsed(places, weight, schema | {name: kind for name, (kind, _) in cells.items()}, decode, note)
+        return Parsed(places, weight, schema | {name: kind for name, (kind, _) in cells.items()}, lambda: decoded, note)
 
     def remarks(self, files: Sequence[File], indexes: Sequence[Index], schema: Any) -> list[str]:
         found: dict[str, str] = {}

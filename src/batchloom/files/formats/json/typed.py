@@ -67,10 +67,10 @@ def lift_lists(data: Array, rest: Array, values: Array, ends: Array) -> int:
                     at += 1
             if data[at] != CLOSE_LIST or size + 10 + len(data) - at > len(rest):
                 return -1
-            lists += 1
-            ends[lists] = count
-            for digit in str(lists):
-                rest[size], size = ord(digit), size + 1
+            number = lists = lists + 1
+            for place in range(size + 8, size - 1, -1):
+                rest[place], number = ZERO + number % 10 if number else SPACE, number // 10
+            size, ends[lists] = size + 9, count
     return size
 
 
