@@ -137,6 +137,7 @@ def test_each_bad_row_is_listed_by_its_line_and_the_rest_load(tmp_path):
         ('a\tb\n"Hi"\t1\n', "line 2.*quote=None", {"quote": None}, {"a": '"Hi"', "b": 1}),
         ('a\tb\n"Hi"\t1\n', "quote='\"'", {"quote": '"'}, {"a": "Hi", "b": 1}),
         ('a\tb\n"x ""y"""\t1\n"No," he said\t2\n', "quote=None", {"quote": None}, {"a": '"x ""y"""', "b": 1}),
+        ("text,,\nx,y,z\np,q,r\n", "header=True", {"header": True}, {"text": "x", "column_1": "y", "column_2": "z"}),
         ("0,1\n1,1\n", "header=False", {"header": False}, {"column_0": 0, "column_1": 1}),
         ("x,,3\ny,1,2\nz,2,4\n", "header=False", {"names": ["a", "b", "c"]}, {"a": "x", "b": None, "c": 3}),
         ("a,b;c\nd,e;f\n", "sep=';' or sep=','", {"sep": ";"}, {"a,b": "d,e", "c": "f"}),
@@ -222,3 +223,19 @@ def test_an_error_in_a_map_names_the_line(tmp_path):
     dataset = bl.read(saved(tmp_path, "a.csv", 'a,b\n1,"x\ny"\n\n0,z\n')).map(lambda row: 1 / row["a"])
     with pytest.raises(ZeroDivisionError, match=r"a.csv, line 5\)"):
         list(dataset)
+
+
+@pytest.mark.parametrize(
+    "way", ["$1234.5", "1,234.5", "1234,5", "(1234.5)", "1234.5-", "\u22121234.5", "\uff11\uff12", "12%"]
+)
+@pytest.mark.parametrize("sep", ",\t")
+def test_numbers_in_another_format_are_pointed_out(way, sep, tmp_path):
+    with pytest.warns(UserWarning, match="line 2: the column 'price' is read as text"):
+        assert (
+            read(tmp_path, csv_text([["city", "price"], ["Oslo", way], ["Rome", 7]], delimiter=sep))[0]["price"] == way
+        )
+
+
+def test_a_row_with_too_many_columns_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="a.csv.*limit of 100,000 columns"):
+        read(tmp_path, "a," * 300_000 + "b\n", header=False)

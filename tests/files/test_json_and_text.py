@@ -294,3 +294,13 @@ def test_sparse_keys_take_memory_in_proportion_to_the_file(files, budget, tmp_pa
     absent = dict.fromkeys(["id", *(f"k{key}" for key in range(4000))])
     assert repr([first, last]) == repr([absent | {"id": 0, "k0": 0.0}, absent | {"id": 7999, "k3999": 0.5}])
     assert dataset.batch(3)[1]["id"].tolist() == [3, 4, 5]
+
+
+def test_a_folder_is_refused_if_most_of_it_would_be_left_out(tmp_path):
+    saved(tmp_path, "notes.txt", "recorded in May\n"), saved(tmp_path, "notes.md5", "0")
+    assert list(bl.read(tmp_path)) == ["recorded in May"]
+    for number in range(150):
+        saved(tmp_path, f"{number}.wav", b"RIFF")
+    with pytest.raises(ValueError, match="most of the folder.*150 files end in 'wav'.*format='text'"):
+        bl.read(tmp_path)
+    assert list(bl.read(tmp_path, format="text")) == ["recorded in May"]

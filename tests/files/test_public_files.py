@@ -136,3 +136,11 @@ def test_tfrecord(public_data):
                 assert list(map(_listed, sample.pop(entry.key))) == list(map(_values, entry.value.feature))
             assert set(sample.values()) <= {None}
         assert not data.read()
+
+
+def test_tsv_whose_quotes_are_text(public_data, tmp_path):
+    for path in files(public_data, "ud-english-ewt/*.conllu"):
+        lines = [line for line in path.read_text("utf-8").split("\n") if not line.startswith("#")]
+        rows = [line.split("\t")[1:4] if line else [] for line in lines]
+        (tmp_path / "a.tsv").write_text("\n".join(map("\t".join, [["tok", "base", "tag"], *rows])), "utf-8")
+        assert [list(row.values()) for row in bl.read(tmp_path / "a.tsv", header=True)] == [row for row in rows if row]

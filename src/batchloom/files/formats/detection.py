@@ -96,8 +96,20 @@ def _data_of(group: list[File], format: str | None) -> list[tuple[str, File]]:
             f"the folder {group[0].folder} holds no {what}, only such as {listed([file.base for file in group[:3]])}. "
             "Pass format= and a pattern, or for images use ImageFolderDataset."
         )
+    if format is None:
+        _check_little_is_left_out([file for name, file in found if name is None], data)
     _check_one_split([file for _, file in data])
     return data
+
+
+def _check_little_is_left_out(unknown: list[File], data: list[tuple[str, File]]) -> None:
+    """Indexes and checksums come one to a file of data. Files of a kind that outnumber those are the data."""
+    for suffix, count in Counter(file.base.rpartition(".")[2] for file in unknown).most_common(1):
+        if count > len(data):
+            raise FileError(
+                f"most of the folder {unknown[0].folder} would be left out: {count:,} files end in {suffix!r}, which "
+                f"is no format that read() knows. To read only the rest, pass format={data[0][0]!r}."
+            )
 
 
 def _with_zips(group: list[File]) -> list[File]:

@@ -82,8 +82,8 @@ class Head:
             if row.filled > 1 and self.fits(row):  # as a header is whose last columns have no name
                 return heading and apart and len(self.numeric) > 1
             # Were each line one value, its name would be short, and its commas would be followed by spaces.
-            wordy = row.filled == 1 and len(row.cells[0].split()) + self.width > 4 and not self.syntax.spaced
-            return named and (heading or apart or wordy or (row.filled == 1 < self.width - 1 < len(row.cells)))
+            words = len(row.cells[0].split()) * (row.filled == 1 and not self.syntax.spaced)
+            return named and (heading or apart or words > max(1, 4 - self.width))
 
         if all(row.cells[0].startswith("#") or is_title(row) for row in above):
             return found
@@ -129,9 +129,8 @@ def separator_of(data: bytes, last: bool, quote: str | None, usual: str) -> str:
     score = max((head.score for head in heads.values()), default=0)
     best = [sep for sep, head in heads.items() if head.score == score > 0]
     if score < 0.5 and (aligned := Head(data, last, Syntax(SPACES, quote))).score > 0.9:
-        best = (
-            [SPACES] if aligned.numeric or all(b"  " in row.text for row in aligned.rows[1:] or aligned.rows) else best
-        )
+        if aligned.numeric or all(b"  " in row.text for row in aligned.rows[1:] or aligned.rows):
+            best = [SPACES]
     if usual == "\t" and best != [SPACES] and not (score > 0.9 and best[0].encode() in data.splitlines()[0]):
         return usual
     if not best and not (usual in heads and any(row.cells[1:] for row in heads[usual].rows)):

@@ -10,7 +10,7 @@ import numpy as np
 from batchloom.columns.forms import Array
 from batchloom.files.formats.lines import Records, as_array, line_ends, records_between
 
-SPACES = r"\s+"
+SPACES, MAX_COLUMNS = r"\s+", 100_000
 CUT = b"\xff"
 """What stands for a separator, since no UTF-8 text has it."""
 STRAY_QUOTE = (
@@ -63,16 +63,19 @@ class Syntax(NamedTuple):
         """What is outside quotes and what is inside, by turns."""
         return [data[start:stop] for start, stop in pairwise([0, *self.quotes(data, True)[0].tolist(), len(data)])]
 
-    def cut(self, data: bytes) -> bytes:
+    def cut(self, data: bytes, most: int = 0) -> bytes:
         """The text with `CUT` for each separator."""
         parts = self.parts(data)
         sep = re.compile(self.pattern + (b"+" if self.sep == SPACES else b" *" * self.spaced))
-        parts[::2] = [sep.sub(CUT, part) for part in parts[::2]]
+        parts[::2] = [sep.sub(CUT, part, most) for part in parts[::2]]
         data = b"".join(parts)
         return re.sub(rb"\xff(?:(?<![^\r\n].)|(?![^\r\n]))", b"", data) if self.sep == SPACES else data
 
     def cells(self, row: bytes) -> list[str]:
-        cells, quote = [cell.decode(errors="replace").strip() for cell in self.cut(row).split(CUT)], self.quote or "\n"
+        cells, quote = (
+            [cell.decode(errors="replace").strip() for cell in self.cut(row, MAX_COLUMNS).split(CUT)],
+            self.quote or "\n",
+        )
         return [c[1:-1].replace(2 * quote, quote).strip() if c[1:] and c[0] == c[-1] == quote else c for c in cells]
 
 

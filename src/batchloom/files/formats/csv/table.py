@@ -16,7 +16,7 @@ from batchloom.files.format import OBJECT_BYTES, Decoded, Index, Scanned, change
 from batchloom.files.formats.csv import quotes
 from batchloom.files.formats.csv.cells import cells_of, first_word, strings_of
 from batchloom.files.formats.csv.head import HEADER_ADVICE, Head, commonest, head_of, is_word, separator_of
-from batchloom.files.formats.csv.rows import CUT, Dialect, Syntax
+from batchloom.files.formats.csv.rows import CUT, MAX_COLUMNS, Dialect, Syntax
 from batchloom.files.formats.framing import NO_ROWS, Parsed, Span
 from batchloom.files.formats.lines import Records, Textual, causes_of, first_lines, placed, skip_lines
 from batchloom.files.formats.scalars import ANY, COMMA, DOTTED, FLOAT, GAP, MARK, NAMES, base, scalar_column, widened
@@ -24,7 +24,6 @@ from batchloom.files.limits import MAX_LINE, FileError
 from batchloom.files.paths import File
 from batchloom.files.streams import Stream
 
-MAX_COLUMNS = 100_000
 PREAMBLE = re.compile(rb'(?:"?sep=([\t -~])"?(?:\r\n?|\n))?(?:[ \t]*(?:\r\n?|\n))*+', re.IGNORECASE)
 TOTAL = re.compile(rb'[,;\t|"]*(grand )?(totals?|totale|sum|summe|gesamt):?"?[,;\t|]', re.IGNORECASE)
 
@@ -84,27 +83,23 @@ class Csv(Textual):
         if headed and head.rows:
             row = head.rows[0] if self.header or self.skip_rows is not None else head.below_titles()
             head.check_header(row, certain := bool(self.header or self.columns or self.text))
-            names, first = (
-                list(self.names or row.cells + [""] * (head.width - len(row.cells)) * head.fits(row)),
-                row.number + 1,
-            )
+            spare = [""] * (head.width - len(row.cells)) if head.fits(row) else []
+            names, first = list(self.names or row.cells + spare), row.number + 1
             doubts += ["header"] * (not (certain or head.words_over_numbers(row)))
-        places = (
-            self._places(file, [name or f"column_{place}" for place, name in enumerate(names)]) if head.rows else {}
-        )
+        places = self._places(file, names) if head.rows else {}
         start = int(np.append(head.records.starts, head.records.used)[first])
         line = head.line + int(np.append(head.records.lines, head.records.line_count)[first])
         stream.skip(start)
         kinds = {name: ANY * (name in self.text) for name in places}
         numeric = [name for name in places if not kinds[name] and head.starts_as_numbers(places[name], first)]
         decimal = self.decimal or (".," if self.thousands is None and head.syntax.sep == ";" else ".")
-        dialect = Dialect(
-            line, head.syntax, decimal, self.thousands, self.missing, len(names), places, numeric, kinds, doubts
-        )
+        marks = decimal, self.thousands, self.missing
+        dialect = Dialect(line, head.syntax, *marks, len(names), places, numeric, kinds, doubts)
         rest = Span(-1, line, data[start : head.records.used] * (file.size > len(data)))
         return dialect._replace(kinds=self.parse(rest, dialect, kinds, True).schema or kinds)
 
     def _places(self, file: File, names: list[str]) -> dict[str, int]:
+        names = [name or f"column_{place}" for place, name in enumerate(names)]
         if len(names) > MAX_COLUMNS:
             raise FileError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -184,12 +179,9 @@ class Csv(Textual):
 
     def unify(self, schemas: Sequence[tuple[File, Any]]) -> Any:
         """Spreadsheets save columns with neither name nor cells, which are left out."""
-        used = {
-            name
-            for _, kinds in schemas
-            for name in kinds
-            if kinds[name] > GAP or not re.fullmatch(r"column_\d+", name) or self.header is False or self.columns
-        }
+        unnamed = {f"column_{place}" for _, kinds in schemas for place in range(len(kinds))}
+        spare = set() if self.header is False or self.columns else unnamed
+        used = {name for _, kinds in schemas for name in kinds if kinds[name] > GAP or name not in spare}
         check_same_names([(file, kinds.keys() & used) for file, kinds in schemas])
         return {name: _common_kind(name, schemas) for name in schemas[0][1] if name in used}
 
@@ -200,6 +192,8 @@ class Csv(Textual):
 
 
 class QuotedCsv(Csv):
+    """The user has said that quotes enclose cells. The class's name tells its saved indexes apart."""
+
     judges_quotes = False
 
 
@@ -229,9 +223,7 @@ def _note(span: Span, records: Records, dialect: Dialect, cells: dict[str, Any],
             )
     if "needed" in dialect.doubts and (cell := quotes.NEEDLESS.search(span.data)):
         line = span.place + records.lines[records.starts.searchsorted(cell.start(), "right") - 1]
-        note["quotes"] = (
-            f"line {line}: the cell {cell[0][:60].decode(errors='replace')} needs no quotes. {quotes.ADVICE}"
-        )
+        note["quotes"] = f"line {line}: {cell[0][:60].decode(errors='replace')} needs no quotes. {quotes.ADVICE}"
     if len(lines) and dialect.numeric and TOTAL.match(span.data, records.starts[-1]):
         note["total"] = f"line {lines[-1]}: the last row looks like a total, but is read as a sample."
     return note
