@@ -2,12 +2,13 @@
 
 import itertools
 import os
+import statistics
 from functools import partial
 
 import numpy as np
 
 from benchmarks.harness import memory
-from benchmarks.harness.definitions import BATCHLOOM, Measurement, figure
+from benchmarks.harness.definitions import BATCHLOOM, TORCH, Measurement, figure
 from benchmarks.harness.stopwatch import drain, timed
 from benchmarks.workloads.user_datasets import Samples
 
@@ -23,6 +24,41 @@ def start(size):
         later = {pid for _ in range(2) for batch in loader for pid in batch.tolist()}
     yield figure("first batch from one of 2 new workers", seconds * 1000, "ms", at_most=1000)
     yield figure("workers started in later epochs", len(later - known), at_most=0)
+
+
+class Tensors(Samples):
+    def __getitem__(self, index):
+        import torch
+
+        features, label = super().__getitem__(index)
+        return torch.from_numpy(features), label
+
+
+def first_batches(loader_class, size):
+    """The seconds from making a loader to its first batch, for the first loader and the median of five later ones."""
+    import torch  # noqa: F401
+
+    def first_batch():
+        return next(batches := iter(loader_class(dataset, batch_size=64, num_workers=2))), batches
+
+    dataset = Tensors(size)
+    first, *later = (timed(first_batch)[1] for _ in range(6))
+    return first, statistics.median(later)
+
+
+def start_with_torch(size):
+    import batchloom as bl
+
+    yield from start(size)
+    first, later = first_batches(bl.DataLoader, size)
+    yield figure("first batch of the first loader whose dataset imports torch", first * 1000, "ms")
+    yield figure("first batch of a later such loader", later * 1000, "ms", at_most=300)
+
+
+def torchs_start(size):
+    from torch.utils.data import DataLoader
+
+    yield figure("first batch of a later such loader", first_batches(DataLoader, size)[1] * 1000, "ms")
 
 
 class Reader:
@@ -95,7 +131,7 @@ def endless(steps):
 
 
 CASES = [
-    Measurement("worker-start", 20_000, [BATCHLOOM.side(start)]),
+    Measurement("worker-start", 20_000, [BATCHLOOM.side(start_with_torch), TORCH.side(torchs_start)]),
     Measurement("memory-array", 250_000, [BATCHLOOM.side(partial(sharing, big_array))]),
     Measurement("memory-paths", 1_000_000, [BATCHLOOM.side(partial(sharing, mapped_paths))]),
     Measurement("memory-held-paths", 1_000_000, [BATCHLOOM.side(partial(sharing, held_paths))]),

@@ -56,12 +56,11 @@ def inline(name, size, **options):
     return Workload(name, summary, Samples, size, dense_rows, sides, {PEER: 1})
 
 
-def on_workers(name, summary, data, size, target):
-    sides = [
-        BATCHLOOM.side(partial(ours, batch_size=64, num_workers=2)),
-        TORCH.side(partial(torch_loader, batch_size=64, num_workers=2), "2 workers"),
-        TORCH.side(partial(torch_loader, batch_size=64), "no workers"),
-    ]
+def on_workers(name, summary, data, size, target, peer_workers=(2, 0)):
+    forms = {2: ({"num_workers": 2}, "2 workers"), 0: ({}, "no workers")}
+    sides = [BATCHLOOM.side(partial(ours, batch_size=64, num_workers=2))]
+    for options, form in map(forms.get, peer_workers):
+        sides.append(TORCH.side(partial(torch_loader, batch_size=64, **options), form))
     summary = f"a user's dataset {summary}, shuffled, batch 64, 2 workers"
     return Workload(name, summary, data, size, dense_rows, sides, {PEER: target})
 
@@ -71,6 +70,6 @@ CASES = [
     inline("getitem-1", 10_000, batch_size=1),
     inline("getitem-collate", 50_000, batch_size=64, collate_fn=stack),
     inline("getitem-collate-1", 10_000, batch_size=1, collate_fn=stack),
-    on_workers("big-samples", "of 3x224x224 float32", partial(Samples, shape=(3, 224, 224), distinct=64), 2048, 3),
+    on_workers("big-samples", "of 3x224x224 float32", partial(Samples, shape=(3, 224, 224), distinct=64), 2048, 5, [2]),
     on_workers("python-heavy", "that computes for about 0.1 ms a sample", Laborious, 10_000, 1.6),
 ]
