@@ -268,7 +268,8 @@ def test_results_and_errors_that_cannot_be_pickled():
 
 
 SLEEPER = """
-    import os, time, batchloom as bl
+    import os, signal, time, batchloom as bl
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     def work(x):
         if x == 50:
             sum(range(10**12))  # never lets go of the interpreter lock
@@ -344,7 +345,7 @@ def test_kept_batches_need_no_descriptors_and_never_change():
         "subprocess.run('mount -t tmpfs -o size=1m tmpfs /dev/shm'.split(), check=True)",
         "shared_memory.AVAILABLE = False",
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))",
-        "del os.memfd_create",
+        "shared_memory.memfd_create = None",
         "child.USE_TEMPLATE = False",
     ],
 )

@@ -150,6 +150,41 @@ def test_what_a_worker_caches_in_its_globals_stays(write, tmp_path):
         assert list(loader) == [[2]]
 
 
+def test_what_a_worker_caches_in_the_main_scripts_globals_stays():
+    program = """
+        import threading, batchloom as bl
+        _lock, seen, EPOCH = None, [], 0
+        def read(x):
+            global _lock
+            fresh, _lock = _lock is None, _lock or threading.Lock()
+            seen.append(EPOCH)
+            return fresh, *seen
+        with bl.DataLoader(bl.Dataset.range(1).map(read), num_workers=1) as loader:
+            for EPOCH in range(4):
+                seen += [9] * (EPOCH == 2)
+                print(*loader)
+    """
+    assert output_of(program).splitlines() == ["(True, 0)", "(False, 0, 1)", "(False, 9, 2)", "(False, 9, 2, 3)"]
+
+
+def test_a_data_frame_and_a_pipeline_that_the_caller_has_put_in_a_module(write):
+    pandas = pytest.importorskip("pandas")
+    mine = write(
+        mine="""
+        FRAME = STEPS = None
+        class Add:
+            def __init__(self, amount): self.amount = amount
+        def read(x): return FRAME["name"][x], [step.amount for step in STEPS]
+        """
+    )
+    mine.FRAME, mine.STEPS = pandas.DataFrame({"name": list("abcd")}), [mine.Add(1)]
+    assert_follows(
+        mine.read,
+        lambda: mine.FRAME.__setitem__("name", list("efgh")),
+        lambda: setattr(mine.STEPS[0], "amount", 2),
+    )
+
+
 def test_large_globals_are_followed_where_they_are_used_and_left_alone_elsewhere(write):
     mine = write(
         mine="""
@@ -288,7 +323,7 @@ def test_views_of_a_memory_map_are_mapped_again(tmp_path, monkeypatch, listed):
         while isinstance(base, np.ndarray):
             base = base.base
         assert isinstance(base, mmap.mmap)
-        return type(view).__name__, view.flags.writeable, np.array(view)
+        return type(view).__name__, view.flags.writeable, np.array(view), view
 
     with on_workers(read, len(views)) as loader:
         assert exact(list(loader)) == exact(list(map(read, range(len(views)))))
@@ -323,7 +358,15 @@ class Listing:
 
 
 def list_uses(items, index):
-    found = [len(items), isinstance(items, list), items[index], items[np.int64(-1)], items[5:1:-2], next(iter(items))]
+    found = [
+        list(items)[-2:],
+        len(items),
+        isinstance(items, list),
+        items[index],
+        items[np.int64(-1)],
+        items[5:1:-2],
+        next(iter(items)),
+    ]
     with pytest.raises(IndexError):
         items[len(items)]
     found += [([0] + items)[:2], (items + items)[-1], items[3] in items, items.index(items[9]), items == items.copy()]

@@ -44,10 +44,6 @@ class Stage:
         """The functions and values that decide its results, so that a disk cache can tell when they change."""
         return None
 
-    def enter_worker(self) -> Sequence[Any]:
-        """Called in each worker process that receives it. Returns the random generators that it has made there."""
-        return ()
-
 
 class Block(ABC):
     __slots__ = ()

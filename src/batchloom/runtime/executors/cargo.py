@@ -1,6 +1,7 @@
 """All that workers in other processes are sent for a pass."""
 
 import pickle
+import sys
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,7 +11,7 @@ from batchloom.runtime.executors.holdings import pack_stages
 from batchloom.runtime.executors.mappings import Mappings
 from batchloom.runtime.executors.reach import Reach
 from batchloom.runtime.executors.surroundings import Surroundings
-from batchloom.runtime.executors.variables import Address, Pickled, Variables
+from batchloom.runtime.executors.variables import Address, Pickled, Variables, script_digests
 
 Stored = TypeVar("Stored")
 
@@ -40,13 +41,22 @@ class Packer(Generic[Stored]):
         large = {address: each.digest for address, each in values.items() if not each.small}
         if (kept := self.large) is None or kept[0] != list(large.items()):
             kept = self.large = list(large.items()), self.store([part for at in large for part in values[at].parts])
-        manifest = pickle.dumps((surroundings, small, large, generators))
+        script = script_digests(vars(sys.modules["__main__"]), reach, mappings)
+        manifest = pickle.dumps((surroundings, small, large, generators, script))
         return Cargo([self.store([manifest, *parts]), kept[1]], reach.libraries(), mappings)
 
 
-def unpack(own: Sequence[Any], kept: Sequence[Any]) -> tuple[Surroundings, dict[Address, Pickled], list[Address], Any]:
-    """The surroundings, the variables, where generators are, and the stages' pickle and buffers."""
-    surroundings, small, large, generators = pickle.loads(own[0])
+class Manifest(NamedTuple):
+    surroundings: Surroundings
+    values: dict[Address, Pickled]
+    generators: list[Address]
+    script: dict[str, tuple[int, ...]]
+    stages: Sequence[Any]
+    """Their pickle, then its buffers."""
+
+
+def unpack(own: Sequence[Any], kept: Sequence[Any]) -> Manifest:
+    surroundings, small, large, generators, script = pickle.loads(own[0])
     values, parts = {address: Pickled(*each) for address, each in small.items()}, iter(kept)
     values |= {address: Pickled(digest, list(islice(parts, len(digest) // 2))) for address, digest in large.items()}
-    return surroundings, values, generators, own[1:]
+    return Manifest(surroundings, values, generators, script, own[1:])

@@ -24,7 +24,6 @@ from batchloom.runtime.executors import shared_memory
 from batchloom.runtime.executors.channel import MAPPING_BYTES, Channel, send_descriptors
 from batchloom.runtime.executors.surroundings import hash_seed, search_path, worker_environment
 
-NUMBER = "BATCHLOOM_WORKER"
 USE_TEMPLATE = sys.platform == "linux" and os.path.exists("/proc/self/task")
 PROGRAM = (
     "import json, sys; sys.path[:], arguments = json.loads(sys.argv[1]); "
@@ -72,7 +71,13 @@ class Child:
 
 def _start(module: str, handles: list[int], *arguments: Any) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        [sys.executable, "-c", PROGRAM.format(module), json.dumps([search_path(), [*handles, *arguments]])],
+        [
+            sys.executable,
+            *["-O"] * sys.flags.optimize,
+            "-c",
+            PROGRAM.format(module),
+            json.dumps([search_path(), [*handles, *arguments]]),
+        ],
         stdin=subprocess.DEVNULL,
         env=_first_environment(),
         **_inheriting(handles),
@@ -185,6 +190,7 @@ class _Fork:
                 os.kill(self.told[0], signal.SIGKILL)
             self._hear(1)  # the template may be deep in an import, and reaps it later
         self.told += [-signal.SIGKILL] * 2
+        self.report.close()
 
 
 if hasattr(os, "register_at_fork"):

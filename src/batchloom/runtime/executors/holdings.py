@@ -13,7 +13,7 @@ from batchloom.blocks.block import Stage
 from batchloom.columns.forms import Array, is_tensor_type
 from batchloom.runtime.executors import shared_list
 from batchloom.runtime.executors.mappings import Mappings
-from batchloom.runtime.executors.reach import is_library
+from batchloom.runtime.executors.reach import home, is_library
 from batchloom.runtime.executors.shipping import CACHED, Pickler, culprit, pickles
 
 SHARED_BYTES = 1 << 16
@@ -94,7 +94,7 @@ class _Limited(io.BytesIO):
 
 
 def pack_stages(stages: Sequence[Stage], mappings: Mappings) -> tuple[list[Any], list[Any]]:
-    """The pickle and its large buffers; and the code among them. The stages' random generators follow the stages."""
+    """The pickle and its large buffers; and the code among them."""
     pickler = PassPickler(mappings)
     try:
         pickler.dump(list(stages))
@@ -104,9 +104,13 @@ def pack_stages(stages: Sequence[Stage], mappings: Mappings) -> tuple[list[Any],
             f"cannot send {stage.name} to workers: {culprit(stage)} cannot be pickled ({error}). Open such things "
             "in the worker with Dataset.from_factory(), or use worker_type='thread'."
         ) from error
-    return [pickler.dumps(pickler.generators.copy()), *pickler.buffers], pickler.code
+    # Functions that are sent by value share one copy of their module's globals, so any of them leads to it.
+    scripted = [each for each in pickler.code if type(each) is FunctionType and home(each) == "__main__"]
+    return [pickler.dumps((pickler.generators.copy(), scripted[:1])), *pickler.buffers], pickler.code
 
 
-def unpack_stages(data: Any, buffers: Iterable[Any]) -> tuple[list[Stage], list[Any]]:
+def unpack_stages(data: Any, buffers: Iterable[Any]) -> tuple[list[Stage], list[Any], dict[str, Any]]:
+    """The stages, the random generators among them, and their copy of the main script's globals."""
     unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
-    return unpickler.load(), unpickler.load()
+    stages, (generators, scripted) = unpickler.load(), unpickler.load()
+    return stages, generators, scripted[0].__globals__ if scripted else {}

@@ -108,7 +108,9 @@ def _map(path: str, access: int, inode: int) -> mmap.mmap:
 
 
 def _view(shape: Any, dtype: Any, memory: mmap.mmap, offset: int, strides: Any, writable: bool, names: Any) -> Array:
-    array: Array = np.ndarray.__new__(np.memmap if names else np.ndarray, shape, dtype, memory, offset, strides)
+    # An `np.memmap` that lies directly on a map is taken to start at its `offset`, which a view does not.
+    whole: Any = np.ndarray(len(memory), np.uint8, memory)
+    array: Array = np.ndarray.__new__(np.memmap if names else np.ndarray, shape, dtype, whole, offset, strides)
     array.flags.writeable = writable
     if names:
         vars(array).update(names, _mmap=memory)

@@ -26,8 +26,7 @@ ABANDONED_SECONDS = 1.0
 
 
 class _Worker(Child):
-    def __init__(self, libraries: list[str], number: int) -> None:
-        self.number = number
+    def __init__(self, libraries: list[str]) -> None:
         super().__init__(libraries)
         self.tickets: deque[_Ticket] = deque()
         """In the order in which it will answer them."""
@@ -89,9 +88,7 @@ class Processes(Executor):
 
     def fill(self) -> None:
         while len(self.running) < self.workers:
-            self.running.append(
-                _Worker(self.libraries, min(set(range(self.workers)) - {w.number for w in self.running}))
-            )
+            self.running.append(_Worker(self.libraries))
 
     def dispatch(self, ticket: "_Ticket") -> None:
         self.fill()
@@ -120,7 +117,7 @@ class Processes(Executor):
                     ticket.reply, ticket.worker = reply, None
                     if imported:
                         worker.has_imported(imported)
-            elif not ready and worker.process.poll() is not None:
+            elif not ready and seconds and worker.process.poll() is not None:
                 self.replace(worker)
         return bool(ready) or seconds > 0.5
 
@@ -156,7 +153,7 @@ class _Session(Session):
 
     def introduce(self, worker: _Worker) -> None:
         stored = self.stored
-        header = "stages", self.number, [(each.places, len(each.loose)) for each in stored], worker.number
+        header = "stages", self.number, [(each.places, len(each.loose)) for each in stored]
         worker.channel.send(header, [buffer for each in stored for buffer in each.loose])
         for each in stored:
             if each.places:

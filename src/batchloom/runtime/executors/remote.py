@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import random
 import sys
-from collections.abc import Callable, Iterable, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,22 +20,29 @@ from batchloom.runtime.tasks import Outcome, perform
 
 
 class RemotePass:
-    def __init__(self, own: Sequence[Any], kept: Sequence[Any]) -> None:
+    def __init__(self, own: Sequence[Any], kept: Sequence[Any], cached: Mapping[Any, Any] = {}) -> None:
         self.shared_bytes = sum(memoryview(buffer).nbytes for buffer in own)
         self.error: Exception | None = None
+        self.script: dict[str, Any] = {}
+        self.digests: dict[str, tuple[int, ...]] = {}
         try:
-            surroundings, values, addresses, (data, *buffers) = unpack(own, kept)
+            surroundings, values, addresses, self.digests, (data, *buffers) = unpack(own, kept)
             surroundings.adopt()
             ADOPTION.adopt(values)
-            self.stages, generators = unpack_stages(data, buffers)
+            self.stages, generators, self.script = unpack_stages(data, buffers)
+            self.script.update((key[0], cached[key]) for key in self.digests.items() if key in cached)
             for address in addresses:
                 with contextlib.suppress(ImportError):  # it was sent by value, with its generators
                     importlib.import_module(address[0])
             generators += filter(is_generator, map(value_at, addresses))
-            self.reseed = reseeder([*generators, *(made for stage in self.stages for made in stage.enter_worker())])
+            self.reseed = reseeder(generators)
         except Exception as error:
             error.add_note("Raised in a worker, while it unpickled and set up the plan's functions and datasets.")
             self.stages, self.error = [], error
+
+    def cached(self) -> dict[Any, Any]:
+        """What the main script's globals have come to hold here. The next pass brings a new copy of them."""
+        return {key: self.script[key[0]] for key in self.digests.items() if key[0] in self.script}
 
     def run(
         self, task: Any, buffers: Iterable[Any], trail: MutableSequence[int], outside: float

@@ -54,6 +54,7 @@ class SharedList:
     def __init__(self, data: Array, ends: Array, path_type: type | None) -> None:
         self._bytes, self._path_type = data.data, path_type
         self._starts, self._stops = ends[:-1].data, ends[1:].data
+        self._bulk = 0
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -61,7 +62,15 @@ class SharedList:
 
     @cached_property
     def data(self) -> list[Any]:
-        return self[:]
+        return self._decoded(range(len(self._starts)))
+
+    def _decoded(self, places: range) -> list[Any]:
+        return list(map(self.__getitem__, places))
+
+    def _worth_a_copy(self, count: int) -> bool:
+        """A list that is sliced or iterated for each sample, as one of tokens is, would be slow to decode."""
+        self._bulk += count
+        return self._bulk > 2 * len(self) or "data" in self.__dict__
 
     def __len__(self) -> int:
         return len(self.data if "data" in self.__dict__ else self._starts)
@@ -70,7 +79,8 @@ class SharedList:
         if "data" in self.__dict__:
             return self.data[index]
         if type(index) is slice:
-            return [self[place] for place in range(len(self))[index]]
+            places = range(len(self))[index]
+            return self.data[index] if self._worth_a_copy(len(places)) else self._decoded(places)
         try:
             item = marshal.loads(self._bytes[self._starts[index] : self._stops[index]])
         except IndexError:
@@ -78,7 +88,7 @@ class SharedList:
         return item if self._path_type is None else self._path_type(item)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.data) if "data" in self.__dict__ else map(self.__getitem__, range(len(self)))
+        return iter(self.data) if self._worth_a_copy(len(self)) else map(self.__getitem__, range(len(self)))
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return list, (self[:],)

@@ -1,6 +1,7 @@
 """Memory that a parent and its workers share. It has no name, so nothing is left however they end."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import tempfile
@@ -22,11 +23,15 @@ PUBLISHED_BYTES = 1 << 15
 IDLE_BYTES, IDLE_PARTS = 1 << 25, 4
 """An arena keeps free pages for so many bytes and so many of its recent parts: new ones cost more than a copy."""
 
+MFD_CLOEXEC = 1
+memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None) if AVAILABLE else None
+"""From the C library, since builds of Python for old systems, such as conda-forge's, lack `os.memfd_create`."""
+
 
 def anonymous_file() -> int:
     """A descriptor. Where the system has memfd, the size of /dev/shm does not limit it."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("batchloom")
+    if memfd_create is not None and (descriptor := memfd_create(b"batchloom", MFD_CLOEXEC)) >= 0:
+        return descriptor
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from batchloom.blocks import threads
 
-NUMBER = "BATCHLOOM_WORKER"
 THREAD_POOLS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -76,7 +75,6 @@ class Surroundings(NamedTuple):
             importlib.invalidate_caches()
             with contextlib.suppress(OSError):
                 os.chdir(folder)
-        wanted.pop(NUMBER, None)
         for name, value in wanted.items() - _adopted.items():  # what the worker's own code has set stays
             if value is None:
                 os.environ.pop(name, None)

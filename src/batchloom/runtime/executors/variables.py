@@ -8,6 +8,7 @@ import functools
 import logging
 import operator
 import sys
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ DATA_MODULES = {"builtins", "collections", "datetime", "decimal", "fractions", "
 LIBRARY_SETTINGS = {"PIL.Image": ["MAX_IMAGE_PIXELS"], "PIL.ImageFile": ["LOAD_TRUNCATED_IMAGES"]}
 CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType, CodeType, CellType)
 OTHER_DATA = (enum.Enum, np.ndarray, SimpleNamespace, functools.partial, logging.Logger)
+CACHES = (type(None), bool, int, dict, list, set, OrderedDict, defaultdict)
 
 Address = tuple[str, ...]
 """A module's name, then the attributes that lead to a value."""
@@ -69,6 +71,10 @@ class _DataPickler(PassPickler):
         if issubclass(kind, CODE) or _is_simple(value) or is_raw(value):
             return True
         if issubclass(kind, OTHER_DATA) or kind.__module__ in ("torch", "multiprocessing.managers", Packed.__module__):
+            return True
+        if kind.__module__.partition(".")[0] in ("pandas", "pyarrow"):
+            return not hasattr(kind, "close")
+        if kind.__name__ == "cython_function_or_method":
             return True
         method = getattr(kind, "__getstate__", None)
         in_python = isinstance(method, FunctionType) or method is getattr(object, "__getstate__", None)
@@ -145,6 +151,13 @@ class Variables:
         if sized and result is not None and not result.small and immutable(items := list(_items(value))):
             self.flat[address] = kind, items, result
         return result
+
+
+def script_digests(script: dict[str, Any], reach: Reach, mappings: Mappings) -> dict[str, tuple[int, ...]]:
+    """Of the simple values in the main script's globals. A worker keeps its own while the digest stays the same."""
+    values = ((name, script[name]) for name in reach.names.intersection(script))
+    results = ((name, pickled(value, "__main__", False, mappings)) for name, value in values if type(value) in CACHES)
+    return {name: result.digest for name, result in results if result is not None}
 
 
 def _items(value: Any) -> Any:

@@ -43,40 +43,43 @@ def serve(handle: int, mapping: int) -> None:
     if mapping >= 0:
         os.close(mapping)
     inbox: SimpleQueue[tuple[Any, list[Any]]] = SimpleQueue()
-    ended: set[int] = set()
-    threading.Thread(target=_listen, args=(channel, inbox, ended), daemon=True).start()
-    passes: dict[int, RemotePass] = {}
-    known = set(sys.modules)
+    passes = _Passes(channel)
+    threading.Thread(target=_listen, args=(channel, inbox, passes.ended), daemon=True).start()
     while True:
-        _handle(channel, passes, ended, known, *inbox.get())
+        passes.handle(*inbox.get())
 
 
-def _handle(
-    channel: Channel, passes: dict[int, RemotePass], ended: set[int], known: set[str], header: Any, buffers: list[Any]
-) -> None:
-    kind, session, *_ = header
-    if kind == "end":
-        ended.discard(session)
-        if session in passes and passes.pop(session).shared_bytes > COLLECT_BYTES:
-            gc.collect()
-    elif kind == "stages":
-        os.environ["BATCHLOOM_WORKER"] = str(header[3])
-        if session not in ended:
-            passes[session] = RemotePass(*buffers)
-    elif session in ended:
-        channel.send([])
-    else:
-        data, bulk = passes[session].run(buffers[0], buffers[1:], channel.trail, BULK)
-        sys.stdout.flush()
-        channel.send(_new_libraries(known), [data, *bulk])
+class _Passes:
+    def __init__(self, channel: Channel) -> None:
+        self.channel, self.modules = channel, set(sys.modules)
+        self.running: dict[int, RemotePass] = {}
+        self.ended: set[int] = set()
+        self.cached: dict[Any, Any] = {}
 
+    def handle(self, header: Any, buffers: list[Any]) -> None:
+        kind, session, *_ = header
+        if kind == "end":
+            self.ended.discard(session)
+            if session in self.running:
+                self.cached = self.running[session].cached()
+                if self.running.pop(session).shared_bytes > COLLECT_BYTES:
+                    gc.collect()
+        elif kind == "stages":
+            if session not in self.ended:
+                self.running[session] = RemotePass(buffers[0], buffers[1], self.cached)
+        elif session in self.ended:
+            self.channel.send([])
+        else:
+            data, bulk = self.running[session].run(buffers[0], buffers[1:], self.channel.trail, BULK)
+            sys.stdout.flush()
+            self.channel.send(self.new_libraries(), [data, *bulk])
 
-def _new_libraries(known: set[str]) -> list[str]:
-    if len(sys.modules) == len(known):
-        return []
-    new = [name for name in list(sys.modules) if name not in known]
-    known.update(new)
-    return list(filter(is_library, new))
+    def new_libraries(self) -> list[str]:
+        if len(sys.modules) == len(self.modules):
+            return []
+        new = [name for name in list(sys.modules) if name not in self.modules]
+        self.modules = set(sys.modules)
+        return list(filter(is_library, new))
 
 
 def _listen(channel: Channel, inbox: SimpleQueue[tuple[Any, list[Any]]], ended: set[int]) -> None:
