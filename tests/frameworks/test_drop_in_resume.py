@@ -1,13 +1,16 @@
 """The drop-in's state."""
 
 import random
+from functools import partial
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 from torch.utils import data
 
 from batchloom.torch import DataLoader
+from batchloom.torch.randomness import Randomness
 from tests.checks import through_json
 from tests.frameworks import datasets as made
 from tests.frameworks.datasets import Counting, Made, same, seed_all
@@ -33,6 +36,9 @@ LOADERS = {
     "workers": lambda: DataLoader(NOISY, 3, True, num_workers=2),
     "persistent": lambda: DataLoader(NOISY, 3, True, num_workers=2, persistent_workers=True),
     "workers and a sampler": lambda: DataLoader(NOISY, 2, sampler=made.Lazy(10, own()), num_workers=2),
+    "sampler that draws past its last batch": lambda: DataLoader(
+        TENSORS, 4, sampler=made.Lazy(10, own()), drop_last=True, num_workers=1
+    ),
     "forked": lambda: DataLoader(Made(10, int), 4, True, num_workers=1, multiprocessing_context="fork"),
     "stream on workers": lambda: DataLoader(Counting(7, made.noisy), 4, num_workers=2),
     "late generator": lambda: DataLoader(made.Holding(7), 3),
@@ -85,6 +91,14 @@ def test_a_resumed_run_can_be_saved_again_and_may_change_its_workers():
         seen += islice(loader, 3)
         state = loader.state_dict()
     assert same(seen) == expected
+
+
+def test_a_quick_snapshot_of_the_global_generators_is_always_their_state():
+    draws = [random.random, partial(random.gauss, 0, 1), np.random.randn, np.random.rand, partial(seed_all, 1), int]
+    rng, quick = random.Random(0), Randomness({})
+    for _ in range(500):
+        rng.choice(draws)()
+        assert quick.snapshot() == Randomness({}).snapshot()
 
 
 def test_resuming_reads_no_earlier_sample():

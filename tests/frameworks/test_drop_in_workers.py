@@ -275,6 +275,15 @@ def test_workers_end_with_their_epoch_or_their_iterator_or_if_persistent_their_l
     assert workers() == before
 
 
+def test_a_fork_of_the_caller_starts_workers_of_its_own():
+    each = loader(range(100), 1, persistent_workers=True, **FORK)
+    next(batches := iter(each))
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(len(list(each))))
+    child.start()
+    child.join()
+    assert child.exitcode == 100 and torch.cat(list(batches)).tolist() == list(range(1, 100))
+
+
 def test_workers_outlive_ctrl_c_and_end_when_their_parent_is_killed():
     program = """
         import multiprocessing, os, signal, time

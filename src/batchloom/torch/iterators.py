@@ -11,7 +11,7 @@ from batchloom.order.hashing import fold
 from batchloom.torch import pinning, pipes
 from batchloom.torch.bookmarks import Bookmarked
 from batchloom.torch.fetch import IndexFetcher, StreamFetcher, fingerprint, read_again
-from batchloom.torch.order import Drawn, Order, Streamed, drawn_seed, order_of
+from batchloom.torch.order import NEVER, Drawn, Order, Streamed, drawn_seed, order_of
 from batchloom.torch.progress import Position, Progress
 from batchloom.torch.randomness import Randomness, Snapshot
 from batchloom.torch.record import Record
@@ -186,7 +186,9 @@ class Indexed(Epoch):
         else:  # it may draw from any of them later
             progress.at_next = self.randomness.snapshot()
             order.pull(count)
-        progress.pulled, progress.checksum = order.pulled, order.checksum
+        # To find its end, a sampler may draw too.
+        progress.pulled = order.pulled + (type(order) is Streamed and order.due == NEVER)
+        progress.checksum = order.checksum
 
     def _next(self, step: int) -> Any:
         order = self.order
@@ -270,13 +272,23 @@ class Streaming(Epoch):
         with self.randomness.kept():
             self.randomness.restore(progress.at_iter)
             if progress.reused:
-                progress.positions, progress.turn = tuple(Position(each.started) for each in progress.positions), 0
+                progress.positions, progress.turn = (
+                    tuple(Position(each.started or each.generators) for each in progress.positions),
+                    0,
+                )
                 self._read()
             else:
                 progress.positions, progress.turn = (), 0
                 self._open(False)
             self.randomness.restore(progress.at_next)
             read_again(self.batches, progress.step or 0, progress.first if own_rank else None)
+        seedless = not progress.reused and not progress.at_iter.keys() & {"torch", "generator"}
+        if seedless and any(each.generators != each.started for each in progress.positions):
+            warnings.warn(
+                "this state of version 1 lacks the generators of the persistent workers. If the IterableDataset "
+                "shuffles by them, the rest of this epoch repeats some samples and leaves out others.",
+                stacklevel=4,
+            )
 
     def _next(self, step: int) -> Any:
         if self.turns is not None:

@@ -1,5 +1,6 @@
 """The drop-in DataLoader."""
 
+import os
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
@@ -76,6 +77,8 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
 
     def _start(self, epoch: Indexed | Streaming) -> None:
         """Start `epoch` from the loaded state, or else as the next."""
+        if self._turns is not None and self._turns.workers.parent != os.getpid():
+            self._turns = None  # they are those of the process that this one was forked from
         last = self._loaded or (self._between_epochs() if self.persistent_workers else Progress())
         if last.step is not None:
             epoch.adopt(replace(last))

@@ -1,5 +1,6 @@
 """The generators that decide a loader's batches, and their states."""
 
+import _random
 import ctypes
 import random
 from collections import deque
@@ -80,23 +81,16 @@ class Randomness:
         return {name: self._state(name, source) for name, source in self._sources().items()}
 
     def _state(self, name: str, source: Any) -> Any:
-        """A value that can be compared, and is quick to take."""
-        if source is np.random or isinstance(source, np.random.RandomState):
-            # NumPy takes longer to give this state than a small batch takes, and a hundredth of that to show it.
-            bits = source.get_bit_generator() if source is np.random else None
-            words = (
-                ctypes.string_at(bits.ctypes.state_address, TWISTER_BYTES) if type(bits) is np.random.MT19937 else b""
-            )
-            known, state = self.twisters.get(name, (b"", {}))
-            if not words or words != known or state["has_gauss"]:
-                state = _listed(source.get_state(legacy=False))
-                self.twisters[name] = words, state
-            return state
-        if isinstance(source, torch.Generator):
-            return source.get_state().numpy().tobytes()
-        if source is random or isinstance(source, random.Random):
-            return source.getstate()
-        return _listed(source.bit_generator.state) if isinstance(source, np.random.Generator) else source
+        if source is not random and source is not np.random:
+            return _get(source)
+        # These two take as long to give their states as a small batch takes, and a hundredth of that to show them.
+        shown, (known, state) = _memory_of(source), self.twisters.get(name, (b"", None))
+        if not shown or shown != known:
+            state = _get(source)
+            # Half of a pair of normal draws is kept outside that memory.
+            spare = state["has_gauss"] if source is np.random else state[2] is not None
+            self.twisters[name] = b"" if spare else shown, state
+        return state
 
     def changed_since(self, before: Snapshot) -> Snapshot:
         """What it takes to draw again what has been drawn since `before`."""
@@ -130,7 +124,30 @@ def _has_attributes(kind: type) -> bool:
 
 
 def _is_seedable(value: Any) -> bool:
+    if isinstance(value, torch.Generator) and torch.utils.data.get_worker_info() is not None:
+        return bool(value.device.type == "cpu")  # a fork cannot use the device
     return is_generator(value) and not isinstance(value, random.SystemRandom)
+
+
+def _memory_of(module: Any) -> bytes:
+    """The bytes of a global Mersenne Twister, which change with every draw."""
+    if module is random:
+        return ctypes.string_at(id(module.getstate.__self__), _random.Random.__basicsize__)
+    bits = module.get_bit_generator()
+    return ctypes.string_at(bits.ctypes.state_address, TWISTER_BYTES) if type(bits) is np.random.MT19937 else b""
+
+
+def _get(source: Any) -> Any:
+    """A value that can be compared."""
+    if type(source) is int:
+        return source
+    if isinstance(source, torch.Generator):
+        return source.get_state().numpy().tobytes()
+    if source is random or isinstance(source, random.Random):
+        return source.getstate()
+    return _listed(
+        source.bit_generator.state if isinstance(source, np.random.Generator) else source.get_state(legacy=False)
+    )
 
 
 def _listed(state: Any) -> Any:

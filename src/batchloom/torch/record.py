@@ -43,5 +43,6 @@ class Record:
         made.undone = [each for note in notes for each in note["undone"]] + self.progress.undone
         made.sampler, made.pending = self.order and self.order.bookmarked.bookmark(unread=not made.pulled), []
         if self.order is not None and made.sampler is not None:
+            made.pulled = self.order.pulled
             made.pending = self.order.between((made.step or 0) - len(made.early), made.pulled)
         return made

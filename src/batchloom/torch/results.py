@@ -2,9 +2,8 @@
 
 import pickle
 from collections.abc import Iterator
-from dataclasses import replace
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +12,13 @@ from batchloom.columns.failure import Failure
 from batchloom.columns.forms import from_tensor, is_plain_tensor
 from batchloom.runtime.executors.channel import BULK
 from batchloom.runtime.executors.shipping import Pickler, loads
+
+
+class _Failed(NamedTuple):
+    """An error travels with a copy of its class, if that is local or of `__main__`. A fork knows its `id`."""
+
+    failure: Failure
+    kind: int
 
 
 class _ByValue(Pickler):
@@ -59,7 +65,7 @@ def pickled(message: Any) -> bytes:
 def packed(batch: Any) -> list[Any]:
     """The pickle, then its large buffers."""
     if type(batch) is Failure:
-        batch = replace(batch, index=id(type(batch.error)))
+        batch = _Failed(batch, id(type(batch.error)))
     for kind in _ByName, _ByValue:
         pickler = kind(outside=BULK)
         try:
@@ -75,13 +81,13 @@ def unpacked(parts: list[Any]) -> Any:
         batch = loads(parts[0], parts[1:])
     except Exception as error:
         return Failure(error, "unpickling", -1, "a batch from a worker")
-    if type(batch) is Failure:
-        # An error travels with a copy of its class, if that is local or of `__main__`. A fork knows its address.
-        name = type(batch.error).__name__
-        for kind in _subclasses(BaseException):
-            if id(kind) == batch.index and kind.__name__ == name and kind is not type(batch.error):
-                batch.error.__class__ = kind
-    return batch
+    if type(batch) is not _Failed:
+        return batch
+    error = batch.failure.error
+    for kind in _subclasses(BaseException):
+        if id(kind) == batch.kind and kind.__name__ == type(error).__name__ and kind is not type(error):
+            error.__class__ = kind
+    return batch.failure
 
 
 def _subclasses(base: type[BaseException]) -> Iterator[type[BaseException]]:

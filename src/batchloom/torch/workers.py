@@ -1,5 +1,6 @@
 """The workers of one epoch or, if they are persistent, of many. They take batches in the turn that torch's do."""
 
+import os
 import weakref
 from collections import deque
 from concurrent.futures import Future
@@ -55,6 +56,7 @@ class Workers:
         self.seats = [Seat(number) for number in range(job.workers)]
         self.pin = pinning.pinning_thread() if pins else None
         self.pipe_seed = self.answer_bytes = 0
+        self.parent = os.getpid()
         self.stuck: list[Seat] = []
         self.close = weakref.finalize(self, _close, self.seats, self.stuck, self.pin)
         for name in job.batching.stages():
