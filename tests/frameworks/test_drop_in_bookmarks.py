@@ -5,6 +5,7 @@ import time
 from collections import deque
 from itertools import islice
 
+import datasets
 import numpy as np
 import pytest
 import torch
@@ -215,3 +216,15 @@ def test_a_stream_that_cannot_be_read_again_is_an_error_not_a_wrong_epoch(worker
     resumed.load_state_dict(loader.state_dict())
     with pytest.raises(ValueError, match="does not begin as it did"):
         next(iter(resumed))
+
+
+@pytest.mark.parametrize("workers", WORKERS, ids=["alone", "persistent"])
+def test_a_hugging_face_stream_resumes_in_the_middle_and_at_the_end_of_an_epoch(workers):
+    def new():
+        return DataLoader(datasets.Dataset.from_dict({"n": range(11)}).to_iterable_dataset(4), 2, **workers)
+
+    loader = new()
+    expected, states = zip(*((event, through_json(loader.state_dict())) for event in events(loader, 2)), strict=True)
+    for step in 3, expected.index(None), expected.index(None) + 1, len(expected) - 3:
+        (resumed := new()).load_state_dict(states[step - 1])
+        assert tuple(events(resumed, expected[step:].count(None))) == expected[step:], step

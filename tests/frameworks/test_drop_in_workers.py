@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -306,7 +305,8 @@ def test_workers_outlive_ctrl_c_and_end_when_their_parent_is_killed():
     with python(program, start_new_session=True) as parent:
         helper, *children = (psutil.Process(int(pid)) for pid in parent.stdout.readline().split())
         try:
-            parent.send_signal(signal.SIGKILL)
+            parent.kill()
+            parent.wait()
             eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
         finally:
             helper.kill()

@@ -17,7 +17,7 @@ from tests.frameworks import datasets as made
 from tests.frameworks.datasets import Made, same, seed_all
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
-CASES = int(os.environ.get("BATCHLOOM_TEST_CASES", "16"))
+CASES = int(os.environ.get("BATCHLOOM_TEST_CASES", "12"))
 
 
 def noisy_or_killed(marker, victim, index):

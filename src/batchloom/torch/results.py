@@ -83,10 +83,10 @@ def unpacked(parts: list[Any]) -> Any:
         return Failure(error, "unpickling", -1, "a batch from a worker")
     if type(batch) is not _Failed:
         return batch
-    error = batch.failure.error
+    raised = batch.failure.error
     for kind in _subclasses(BaseException):
-        if id(kind) == batch.kind and kind.__name__ == type(error).__name__ and kind is not type(error):
-            error.__class__ = kind
+        if id(kind) == batch.kind and kind.__name__ == type(raised).__name__ and kind is not type(raised):
+            raised.__class__ = kind
     return batch.failure
 
 

@@ -93,11 +93,14 @@ def _listen(channel: Channel, inbox: SimpleQueue[Any], stopped: threading.Event)
     inbox.put(None)
 
 
-def _die_with_parent(parent: int) -> None:
+def _die_with_parent(forker: int) -> None:
     """Other forks of the parent may keep its pipes open. With a fork server, the parent is not the one that forked."""
-    starter = multiprocessing.parent_process()
-    while starter is not None and starter.is_alive() and os.getppid() == parent:
-        time.sleep(0.5)
+    parent: Any = multiprocessing.parent_process()
+    with contextlib.suppress(ProcessLookupError):
+        while parent.is_alive() and os.getppid() == forker:
+            time.sleep(0.5)
+            if os.name == "posix":
+                os.kill(parent.pid, 0)
     os._exit(1)
 
 
