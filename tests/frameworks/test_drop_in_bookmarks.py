@@ -219,9 +219,11 @@ def test_a_stream_that_cannot_be_read_again_is_an_error_not_a_wrong_epoch(worker
 
 
 @pytest.mark.parametrize("workers", WORKERS, ids=["alone", "persistent"])
-def test_a_hugging_face_stream_resumes_in_the_middle_and_at_the_end_of_an_epoch(workers):
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_hugging_face_stream_resumes_in_the_middle_and_at_the_end_of_an_epoch(workers, shuffled):
     def new():
-        return DataLoader(datasets.Dataset.from_dict({"n": range(11)}).to_iterable_dataset(4), 2, **workers)
+        stream = datasets.Dataset.from_dict({"n": range(11)}).to_iterable_dataset(4)
+        return DataLoader(stream.shuffle(0, buffer_size=4).map(dict) if shuffled else stream, 2, **workers)
 
     loader = new()
     expected, states = zip(*((event, through_json(loader.state_dict())) for event in events(loader, 2)), strict=True)

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from batchloom.torch import hugging_face
 from batchloom.torch.encoding import Frozen, frozen, thawed
 from batchloom.torch.randomness import Randomness
 
 
 def is_stateful(value: Any) -> bool:
-    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
+    saves = hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
+    return saves and not hugging_face.has_shuffle_buffer(value)
 
 
 class Bookmarked:
@@ -26,6 +28,7 @@ class Bookmarked:
 
     def open(self) -> Any:
         if self.resumed is None:
+            hugging_face.unload(self.source)
             self.iterator, self.ended = iter(self.source), False
             return self.iterator
         bookmark, self.resumed = thawed(self.resumed), None
@@ -35,7 +38,7 @@ class Bookmarked:
             return self.iterator
         (self.settle if bookmark["unread"] else self.load)(bookmark)
         with Randomness({}).kept():
-            self.open()
+            self.iterator, self.ended = iter(self.source), False
         if "iterator" in bookmark:
             self.iterator.load_state_dict(bookmark["iterator"])
         return self.iterator
@@ -58,6 +61,7 @@ class Bookmarked:
     def load(self, bookmark: Any) -> None:
         if "source" in (states := thawed(bookmark)):
             self.source.load_state_dict(states["source"])
+            hugging_face.note_loaded(self.source)
 
     def settle(self, bookmark: Any) -> None:
         """Load a bookmark from the end of an epoch, so that the next is whole.
