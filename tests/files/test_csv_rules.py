@@ -11,6 +11,7 @@ import batchloom as bl
 from batchloom.columns.gaps import Gapped
 from batchloom.files.catalog import indexed
 from batchloom.files.formats.csv.table import Csv
+from batchloom.files.formats.framing import Framed
 from batchloom.files.formats.json.records import Json
 from batchloom.files.paths import find
 from batchloom.files.piece_cache import PieceCache
@@ -203,3 +204,28 @@ def check_random_table(seed, folder):
 def test_a_random_table_comes_back_or_the_advice_brings_it(seeds, tmp_path):
     for seed in seeds:
         check_random_table(seed, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("a.tsv", "s\tn\n" + "plain\t1\n" * 9000 + '"No," she said\tNA\n', {}),
+        ("a.csv", "s::n\n" + "a, b::1,5\n" * 9000, {"sep": "::", "decimal": ","}),
+        ("a.json", pd.DataFrame({"n": [*range(9000), None]}).to_json(), {}),
+    ],
+    ids=["plain quotes", "long separator", "one object"],
+)
+def test_a_saved_index_keeps_what_the_scan_has_settled(name, text, options, tmp_path, monkeypatch):
+    path = saved(tmp_path, name, text)
+    expected = list(bl.read(path, **options))
+    assert list(bl.read(path, budget=SMALL, **options)) == expected
+    monkeypatch.delattr(Json if name == "a.json" else Csv, "index")
+    monkeypatch.setattr(Framed, "index", None)
+    assert list(bl.read(path, budget=SMALL, **options)) == expected
+
+
+def test_a_gap_inside_an_object_gives_one_dtype_in_all_batches(tmp_path):
+    path = saved(tmp_path, "a.jsonl", json_lines([{"m": {"n": 1, "k": 2}}] * 4000 + [{"m": {"k": 2}}]))
+    for budget in SMALL, 1 << 30:
+        batches = list(bl.read(path, budget=budget).batch(500))
+        assert {(batch["m"]["n"].dtype.kind, batch["m"]["k"].dtype.kind) for batch in batches} == {("O", "i")}

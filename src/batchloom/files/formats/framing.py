@@ -101,13 +101,6 @@ class Framed(Format):
             raise FileError(f"{file.name}: {stream.damage or error}") from None
         return Index(pieces, schema, dialect, wrapping)
 
-    def first_fields(self, file: File) -> list[str]:
-        """Those of the first records, for a message."""
-        stream = self.stream(file, *self.wrapping(file))
-        dialect = self.dialect(file, stream)
-        span = next((span for span in self.spans(stream, dialect) if span.fault is None), None)
-        return [] if span is None else list(self.parse(span, dialect, None, False).schema or ())
-
     def _spans(self, stream: Stream, dialect: Any) -> Iterator[Span]:
         """Where the stream broke off, that is the one fault, and not the record that it cut."""
         for span in self.spans(stream, dialect):

@@ -18,7 +18,7 @@ GAP_MARKS = (
     *("", "NA", "N/A", "n/a", "na", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL", "None", "?", "\\N"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"),
 )
-SHORT, POWER, GROUP = r"-?(0|[1-9]\d{0,14}|[1-8]\d{15})", r"(e[-+]?\d+)", r"[. \x{a0}\x{202f}]"
+SHORT, POWER, GROUP = r"-?(0|[1-9]\d{0,14}|[1-8]\d{15})", r"(e[-+]?\d+)", "[. \xa0\u202f]"
 PATTERNS = {
     BOOL: "true|false",
     INT: SHORT,
@@ -66,9 +66,13 @@ def _typed(strings: Any, dialect: Dialect, known: int) -> tuple[int, Any]:
         mark = f"\\x{{{ord(dialect.thousands):x}}}"
         if first_other(cells, rf"[^{mark}]*|-?\d{{1,3}}({mark}\d{{3}})+([^\d{mark}]\d+)?") is None:
             cells = pc.replace_substring(cells, dialect.thousands, "")
+    glance = cells.drop_null()[:8].to_pylist()  # far quicker than having Arrow compile each pattern
     fractions = {".": [FLOAT], ",": [COMMA], ".,": [DOTTED, FLOAT, COMMA]}[dialect.decimal]
     for kind in (kind for kind in (base(known), BOOL, INT, LONG, *fractions) if kind and not base(known) & ~kind):
-        if first_other(cells[:8], PATTERNS[kind]) is None and first_other(cells, PATTERNS[kind]) is None:
+        if (
+            all(re.fullmatch(PATTERNS[kind], cell, re.I) for cell in glance)
+            and first_other(cells, PATTERNS[kind]) is None
+        ):
             plain = (
                 pc.replace_substring(pc.replace_substring_regex(cells, GROUP, ""), ",", ".") if kind == COMMA else cells
             )

@@ -15,7 +15,7 @@ from batchloom.files.compact import record
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index, Scanned, changed_type, check_same_names, listed
 from batchloom.files.formats.csv import quotes
 from batchloom.files.formats.csv.cells import cells_of, first_word, strings_of
-from batchloom.files.formats.csv.head import HEADER_ADVICE, Head, commonest, head_of, is_word, separator_of
+from batchloom.files.formats.csv.head import HEADER_ADVICE, ROWS, Head, commonest, head_of, is_word, separator_of
 from batchloom.files.formats.csv.rows import CUT, MAX_COLUMNS, Dialect, Syntax
 from batchloom.files.formats.framing import NO_ROWS, Parsed, Span
 from batchloom.files.formats.lines import Records, Textual, causes_of, first_lines, placed, skip_lines
@@ -87,7 +87,7 @@ class Csv(Textual):
             names, first = list(self.names or row.cells + spare), row.number + 1
             doubts += ["header"] * (not (certain or head.words_over_numbers(row)))
         places = self._places(file, names) if head.rows else {}
-        start = int(np.append(head.records.starts, head.records.used)[first])
+        start, stop = np.append(head.records.starts, head.records.used).take([first, 3 * ROWS], mode="clip").tolist()
         line = head.line + int(np.append(head.records.lines, head.records.line_count)[first])
         stream.skip(start)
         kinds = {name: ANY * (name in self.text) for name in places}
@@ -95,7 +95,7 @@ class Csv(Textual):
         decimal = self.decimal or (".," if self.thousands is None and head.syntax.sep == ";" else ".")
         marks = decimal, self.thousands, self.missing
         dialect = Dialect(line, head.syntax, *marks, len(names), places, numeric, kinds, doubts)
-        rest = Span(-1, line, data[start : head.records.used] * (file.size > len(data)))
+        rest = Span(-1, line, data[start:stop])
         return dialect._replace(kinds=self.parse(rest, dialect, kinds, True).schema or kinds)
 
     def _places(self, file: File, names: list[str]) -> dict[str, int]:
