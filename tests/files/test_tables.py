@@ -10,6 +10,8 @@ import pyarrow as pa
 import pytest
 
 import batchloom as bl
+from batchloom.files.format import OBJECT_BYTES
+from batchloom.files.formats.arrow.columns import weight
 from tests.checks import exact, plain
 from tests.files import fuzzing
 from tests.files.writing import SMALL, WRITERS, arrow, parquet, saved, survivors
@@ -67,6 +69,14 @@ def test_views_with_gaps(tmp_path):
     values = [{"s": "x"}, None, {"s": None}, None]
     table = pa.table({"a": pa.array(values, pa.struct([("s", pa.string_view())]))})
     assert plain(bl.read(saved(tmp_path, "a.arrow", arrow(table)))) == table.to_pylist()
+
+
+def test_views_weigh_the_same_with_any_pyarrow_and_may_lie_in_maps(tmp_path):
+    views = pa.array(["a", "x" * 30, None, "y" * 50] * 5, pa.string_view())
+    (batch, *_) = pa.ipc.open_file(arrow(pa.table({"a": views}), 7)).read_all().to_batches()
+    assert weight(batch["a"]) == 513 + 7 * OBJECT_BYTES
+    table = pa.table({"a": pa.array([[("k", 1)]], pa.map_(pa.string_view(), pa.int8()))})
+    assert list(bl.read(saved(tmp_path, "a.arrow", arrow(table)))) == table.to_pylist()
 
 
 def test_batches_and_samples_are_the_users_to_change(tmp_path):

@@ -2,7 +2,8 @@
 .PHONY: test-minimum
 
 test-minimum: .venv-minimum/.package
-	.venv-minimum/bin/pytest src/batchloom/files tests/files tests/cli
+	.venv-minimum/bin/pytest tests/files tests/cli tests/vision/test_decoding.py tests/vision/test_folders.py \
+		tests/vision/test_jpeg_crop.py $(addprefix tests/engine/test_,$(addsuffix .py,algebra functions insight model order sequences))
 
 .venv-minimum/.package: pyproject.toml tests/slow/minimum.mk
 	$(PYTHON) -m venv --clear .venv-minimum

@@ -22,10 +22,10 @@ from batchloom.files.format import OBJECT_BYTES
 def numpy_view(array: Any) -> Array:
     """The values of a fixed-width array, whatever lies under its nulls. to_numpy() would import pandas."""
     if not len(array):
-        return np.empty(0, _dtype(array.type))
+        return np.empty(0, dtype_of(array.type))
     if types.is_boolean(array.type):
         return _bits(array, 1)
-    return np.frombuffer(array.buffers()[1], _dtype(array.type), array.offset + len(array))[array.offset :]
+    return np.frombuffer(array.buffers()[1], dtype_of(array.type), array.offset + len(array))[array.offset :]
 
 
 def validity(array: Any) -> Array:
@@ -43,7 +43,7 @@ def _bits(array: Any, buffer: int) -> Array:
     return np.unpackbits(packed, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
 
 
-def _dtype(kind: Any) -> np.dtype[Any]:
+def dtype_of(kind: Any) -> np.dtype[Any]:
     if types.is_timestamp(kind) or types.is_duration(kind):
         return np.dtype(f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
     if types.is_date(kind):
@@ -138,7 +138,7 @@ def runs(items: Iterable[Any], offsets: Sequence[int]) -> list[list[Any]]:
 def _leaf_dtype(kind: Any) -> np.dtype[Any] | None:
     while types.is_fixed_size_list(kind):
         kind = kind.value_type
-    return _dtype(kind) if is_number(kind) else None
+    return dtype_of(kind) if is_number(kind) else None
 
 
 def _has_gap(row: list[Any]) -> bool:
@@ -159,4 +159,16 @@ def weight(array: Any) -> int:
         return gaps + len(array) * (16 if is_number(kind.value_type) else 2 * OBJECT_BYTES) + weight(array.flatten())
     if is_number(kind) or types.is_temporal(kind):
         return gaps + len(array) * max(1, kind.bit_width // 8)
-    return int(array.nbytes) + OBJECT_BYTES * len(array)
+    return _bytes(array) + OBJECT_BYTES * len(array)
+
+
+def _bytes(array: Any) -> int:
+    """Its `nbytes`, which PyArrow before 24 cannot tell where there are views."""
+    if types.is_string_view(array.type) or types.is_binary_view(array.type):
+        valid, _, *texts = array.buffers()
+        bits = 0 if valid is None else (array.offset % 8 + len(array) + 7) // 8
+        return int(bits + 16 * len(array) + sum(text.size for text in texts if text is not None))
+    try:
+        return int(array.nbytes)
+    except pa.ArrowTypeError:
+        return int(array.get_total_buffer_size())
