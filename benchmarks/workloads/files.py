@@ -16,7 +16,7 @@ BATCH = 64
 READERS = Library(
     "batchloom",
     OWN,
-    tuple(f"batchloom.{name}" for name in ("readers", "sources.files.parquet", "sources.files.json_records")),
+    tuple(f"batchloom.{name}" for name in ("readers", "files.formats.parquet", "files.formats.json.records")),
     OURS,
 )
 POLARS = Library("Polars", "dataframes", ("polars", "pyarrow"))
@@ -64,20 +64,20 @@ def labelled_rows(batch):
     return (row[row != 0].tobytes() + label.tobytes() for row, label in zip(ids, labels, strict=True))
 
 
-def padded(dataset):
+def padded(dataset, batch=BATCH):
     import batchloom as bl
 
-    return bl.DataLoader(dataset.shuffle().padded_batch(BATCH))
+    return bl.DataLoader(dataset.shuffle().padded_batch(batch))
 
 
-def ours_warm(path):
+def ours_warm(path, batch=BATCH):
     import batchloom as bl
 
-    return padded(bl.read(path))
+    return padded(bl.read(path), batch)
 
 
-def cold(function):
-    return lambda path: Epochs(partial(function, path))
+def cold(function, *arguments):
+    return lambda path: Epochs(partial(function, path, *arguments))
 
 
 def in_memory(path):
@@ -107,32 +107,32 @@ def unpacked(table):
     return ids.values.to_numpy(), offsets[:-1], np.diff(offsets), labels.to_numpy()
 
 
-def batches_by_hand(table):
+def batches_by_hand(table, batch):
     values, starts, lengths, labels = unpacked(table)
-    for ix in shuffled_batches(len(labels), BATCH):
+    for ix in shuffled_batches(len(labels), batch):
         yield pad_by_hand(values, starts.take(ix), lengths.take(ix)), labels.take(ix)
 
 
-def polars(path):
+def polars(path, batch):
     import polars as pl
 
-    return batches_by_hand((pl.read_ndjson if path.endswith("jsonl") else pl.read_parquet)(path).to_arrow())
+    return batches_by_hand((pl.read_ndjson if path.endswith("jsonl") else pl.read_parquet)(path).to_arrow(), batch)
 
 
-def daft(path):
+def daft(path, batch):
     import daft
 
-    return batches_by_hand((daft.read_json if path.endswith("jsonl") else daft.read_parquet)(path).to_arrow())
+    return batches_by_hand((daft.read_json if path.endswith("jsonl") else daft.read_parquet)(path).to_arrow(), batch)
 
 
-def datasets(path):
+def datasets(path, batch):
     from datasets import Dataset
 
     with tempfile.TemporaryDirectory() as cache:
         data = (Dataset.from_json if path.endswith("jsonl") else Dataset.from_parquet)(path, cache_dir=cache)
-        for rows in data.shuffle(keep_in_memory=True).with_format("arrow").iter(BATCH * 128):
+        for rows in data.shuffle(keep_in_memory=True).with_format("arrow").iter(batch * 128):
             values, starts, lengths, labels = unpacked(rows)
-            for part in (slice(start, start + BATCH) for start in range(0, len(labels), BATCH)):
+            for part in (slice(start, start + batch) for start in range(0, len(labels), batch)):
                 yield pad_by_hand(values, starts[part], lengths[part]), labels[part]
 
 
@@ -180,18 +180,18 @@ def csv_rows(batch):
     return (repr(row).encode() for row in zip(*(np.asarray(batch[name]).tolist() for name in names), strict=True))
 
 
-def ragged_workload(name, what, write, peers, targets, suffix):
-    summary = f"{what}: open, shuffle and pad one ragged field and a label, batch 64, cold"
-    sides = [READERS.side(cold(ours_warm)), *peers]
+def ragged_workload(name, what, write, peers, targets, suffix, batch=BATCH):
+    summary = f"{what}: open, shuffle and pad one ragged field and a label, batch {batch}, cold"
+    sides = [READERS.side(cold(ours_warm, batch)), *peers]
     return Workload(name, summary, partial(made, f"{name}.{suffix}", write), 100_000, labelled_rows, sides, targets)
 
 
-def frames(datasets_group=None):
+def frames(datasets_group=None, batch=BATCH):
     by_hand = "padded by hand"
     return [
-        POLARS.side(cold(polars), by_hand),
-        DAFT.side(cold(daft), by_hand),
-        DATASETS.side(cold(datasets), "Arrow format", group=datasets_group),
+        POLARS.side(cold(polars, batch), by_hand),
+        DAFT.side(cold(daft, batch), by_hand),
+        DATASETS.side(cold(datasets, batch), "Arrow format", group=datasets_group),
     ]
 
 
@@ -211,6 +211,15 @@ CASES = [
         frames(),
         {PEER: 2},
         "parquet",
+    ),
+    ragged_workload(
+        "parquet-large-groups",
+        "Parquet in groups of 30,000",
+        partial(write_parquet, rows=30_000),
+        frames(batch=48),
+        {PEER: 2},
+        "parquet",
+        batch=48,
     ),
     ragged_workload("jsonl", "JSON Lines", write_jsonl, frames("datasets"), {PEER: 1.1, "datasets": 3}, "jsonl"),
     ragged_workload("tfrecord", "TFRecord", write_tfrecord, TF_SIDES, {PEER: 2}, "tfrecord"),

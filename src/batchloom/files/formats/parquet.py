@@ -18,6 +18,7 @@ from batchloom.files import streams
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index, Piece
 from batchloom.files.formats.arrow.columns import numpy_view
 from batchloom.files.formats.arrow.tables import Path, Tabular, damaged, gaps_in, whole_fields
+from batchloom.files.formats.pages import Shelves, number_lists
 from batchloom.files.paths import File
 
 WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
@@ -40,6 +41,8 @@ class Footer(NamedTuple):
     """The schema with INT96 timestamps in that unit, if it has any."""
     far: bool
     """Whether one of them is beyond the reach of nanoseconds."""
+    shelves: Shelves | None
+    """None past the budget, where each piece has to go alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +59,7 @@ class Parquet(Tabular):
             names = set(schema.names)
             leaves = [leaf for leaf, path in enumerate(opened.reader.column_paths) if path[0] in names]
             _check_chunks(file, metadata, leaves)
-            footer = Footer(metadata, leaves, constants, set(_gaps(opened, leaves, schema)), None, False)
+            footer = Footer(metadata, leaves, constants, set(_gaps(opened, leaves, schema)), None, False, Shelves())
             if times := [leaf for leaf in leaves if metadata.schema.column(leaf).physical_type == "INT96"]:
                 coarse = pq.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us")
                 footer = footer._replace(
@@ -88,7 +91,8 @@ class Parquet(Tabular):
             return index
         largest = min(LARGEST * self.budget, 3 * self._open_bytes(index))
         parts = ([group] if group.weight <= largest else self._stretches(group) for group in index.pieces)
-        return index._replace(pieces=[piece for pieces in parts for piece in pieces])
+        pieces = [piece for pieces in parts for piece in pieces]
+        return index._replace(pieces=pieces, dialect=index.dialect._replace(shelves=None))
 
     def _open_bytes(self, index: Index) -> int:
         return len(index.dialect.leaves) * COLUMN_BYTES + int(3 * STRETCH * self.budget)
@@ -110,10 +114,13 @@ class Parquet(Tabular):
         ]
 
     def decode(self, file: File, index: Index, schema: Any, first: int) -> Iterator[Decoded]:
-        metadata, leaves, constants, _, _, far = index.dialect
+        metadata, leaves, constants, _, _, far, _ = index.dialect
         piece = index.pieces[first]
         whole = piece.rows == metadata.row_group(piece.place).num_rows
-        stored = pa.schema([field for field in schema if field.name not in constants])
+        lists = _lists(file, index.dialect, piece.place, schema) if whole and file.local else {}
+        ready = constants.keys() | lists.keys()
+        leaves = [leaf for leaf in leaves if _top(metadata.schema.column(leaf)) not in lists]
+        stored = pa.schema([field for field in schema if field.name not in ready])
         number = first
         try:
             with streams.arrow_file(file) as source:
@@ -135,12 +142,28 @@ class Parquet(Tabular):
                 for table in tables:
                     if table.num_rows != index.pieces[number].rows:
                         raise pa.ArrowInvalid("it does not hold the number of rows that the footer gives")
-                    yield Decoded(_with_constants(self.converted(table, stored), schema, constants), {})
+                    yield Decoded(_completed(self.converted(table, stored), schema, constants, lists), {})
                     number += 1
                 raise pa.ArrowInvalid("it holds fewer rows than the footer gives")
         except Exception as error:
             cause = self.cause(error, f"row group {piece.place}")
         yield from (damaged(each, cause) for each in index.pieces[number:])
+
+
+def _top(column: Any) -> str:
+    """The field that a list's values belong to. Its name may have dots of its own."""
+    return column.path.removesuffix(".list.element").removesuffix(".list.item")
+
+
+def _lists(file: File, footer: Footer, group: int, schema: Any) -> dict[str, Column]:
+    """Those fields of a row group that need not go through Arrow."""
+    found: dict[str, Column] = {}
+    for leaf in footer.leaves:
+        column = footer.metadata.schema.column(leaf)
+        if column.max_repetition_level == 1 and (name := _top(column)) in schema.names:
+            rows = number_lists(file, footer.metadata, group, leaf, schema.field(name).type, footer.shelves)
+            found |= {} if rows is None else {name: rows}
+    return found
 
 
 def _tables(reader: Any, leaves: list[int], step: int, first: Piece) -> Iterator[Any]:
@@ -233,7 +256,7 @@ def _partition(file: File) -> dict[str, str | None]:
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
 
 
-def _with_constants(stored: Struct, schema: Any, constants: dict[str, str | None]) -> Column:
-    fields = dict(zip(stored.layout.keys, stored.fields, strict=True))
+def _completed(stored: Struct, schema: Any, constants: dict[str, str | None], lists: dict[str, Column]) -> Column:
+    fields = dict(zip(stored.layout.keys, stored.fields, strict=True)) | lists
     fields |= {name: Dense(np.full(len(stored), value, object)) for name, value in constants.items()}
     return Struct(Layout(dict, tuple(schema.names)), [fields[name] for name in schema.names], len(stored))
