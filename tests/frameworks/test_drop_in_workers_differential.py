@@ -95,6 +95,20 @@ def test_persistent_workers_draw_as_torchs_after_an_epoch_that_was_cut_short(dat
     assert run(DataLoader) == run(data.DataLoader)
 
 
+def draws_from(generator, index):
+    return index, torch.rand((), generator=generator)
+
+
+def test_a_generator_that_the_dataset_shares_with_the_loader_reaches_the_workers_as_in_torch():
+    def run(kind):
+        torch.manual_seed(0)
+        generator = torch.Generator().manual_seed(0)
+        dataset = Made(6, partial(draws_from, generator))
+        return list(events(kind(dataset, 2, True, num_workers=1, generator=generator, multiprocessing_context="fork")))
+
+    assert run(DataLoader) == run(data.DataLoader)
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_data_pipe_is_shuffled_and_sharded_as_by_torch(persistent):
     def run(kind):

@@ -61,6 +61,8 @@ class Workers:
         self.close = weakref.finalize(self, _close, self.seats, self.stuck, self.pin)
         for name in job.batching.stages():
             stage_tag(name)
+        for seat in self.seats:  # now, as in torch: reading the sampler may change what the dataset holds
+            seat.process = WorkerProcess(context, job, seat.number, seed)
 
     def begin(self, pipe_seed: int, positions: tuple[Position, ...]) -> None:
         """Start an epoch. The rest of the last is dropped, and a worker that is past its position goes back."""
