@@ -93,7 +93,7 @@ def mapped_paths(size):
 
 
 def footprint(dataset):
-    """After an epoch on four workers: the largest worker's private memory, and all else that was added."""
+    """Late in an epoch on four workers: the largest worker's private memory, and all else that was added."""
     import batchloom as bl
 
     def outside_workers():
@@ -101,18 +101,20 @@ def footprint(dataset):
 
     before = outside_workers()
     with bl.DataLoader(dataset, batch_size=256, shuffle=True, num_workers=4) as loader:
-        drain(loader)
+        batches = iter(loader)  # kept, since workers drop their data when the pass ends
+        drain(itertools.islice(batches, len(loader) - 1))
         return max(map(memory.private, memory.family()[1:])), outside_workers() - before
 
 
 def sharing(make, size):
-    idle, _ = footprint(make(2048))
+    footprint(make(2048))  # starts the template, which stays
+    idle, idle_shared = footprint(make(2048))
     before = memory.resident()
     dataset = make(size)
     data = memory.resident() - before
     each, shared = footprint(dataset)
     # Beside the one copy there are the order and the batches in flight.
-    yield figure(f"copies of the {data:,.0f} MB added outside the workers", shared / data, at_most=1.1)
+    yield figure(f"copies of the {data:,.0f} MB added outside the workers", (shared - idle_shared) / data, at_most=1.1)
     yield figure("private to a worker, beyond one with little data", 100 * (each - idle) / data, "%", at_most=10)
 
 

@@ -22,12 +22,9 @@ from numpy.random import Generator, RandomState
 
 from batchloom.blocks.block import Stage
 from batchloom.columns.forms import Array, Form, from_tensor, is_tensor_type
-from batchloom.runtime.executors.reach import home, is_library
 from batchloom.runtime.tasks import Task
 
 CACHED = type(functools.cache(len))
-_by_name: dict[int, Any] = {}
-"""Libraries' classes and functions that are pickled by name. To find that out for each task would be slow."""
 _residents: ContextVar[Sequence[Stage]] = ContextVar("residents")
 
 
@@ -71,7 +68,7 @@ class Pickler(_Probe):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is np.ndarray or id(value) in _by_name:
+        if kind is np.ndarray:
             return NotImplemented
         if kind is CodeType:  # cloudpickle leaves out the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
@@ -91,14 +88,7 @@ class Pickler(_Probe):
             self.generators.append(value)
         elif isinstance(value, type | FunctionType | ModuleType):
             _by_value_if_need_be(getattr(value, "__module__", None) or value.__name__)
-            if (reduced := super().reducer_override(value)) is NotImplemented and _is_fixed(value):
-                _by_name[id(value)] = value
-            return reduced
         return super().reducer_override(value)
-
-
-def _is_fixed(code: Any) -> bool:
-    return not isinstance(code, ModuleType) and is_library(home(code)) and is_library(code.__module__)
 
 
 def is_generator(value: Any) -> bool:
