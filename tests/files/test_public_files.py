@@ -63,10 +63,13 @@ def _without_times(kind):
 
 def test_parquet(public_data):
     for path in files(public_data, "parquet-testing/*.parquet"):
-        if path.name == "datapage_v2_empty_datapage.snappy.parquet" and pa.cpp_version_info.major < 20:
-            continue  # PyArrow itself takes it for damaged
         unit = "us" if path.name == "int96_from_spark.parquet" else None  # it has the year 9999
-        table = pq.ParquetFile(path, coerce_int96_timestamp_unit=unit).read()
+        try:
+            table = pq.ParquetFile(path, coerce_int96_timestamp_unit=unit).read()
+        except OSError:  # an older PyArrow refuses some of them
+            with pytest.raises(ValueError, match=path.name):
+                list(bl.read(path))
+            continue
         table = table.cast(pa.schema([field.with_type(_without_times(field.type)) for field in table.schema]))
         assert _comparable(list(bl.read(path))) == _comparable(table.to_pylist()), path.name
 

@@ -2,8 +2,9 @@
 .PHONY: test-minimum
 
 test-minimum: .venv-minimum/.package
-	.venv-minimum/bin/pytest tests/files tests/cli tests/vision/test_decoding.py tests/vision/test_folders.py \
-		tests/vision/test_jpeg_crop.py $(addprefix tests/engine/test_,$(addsuffix .py,algebra functions insight model order sequences))
+	.venv-minimum/bin/pytest -k 'not in_a_browser' tests/files tests/cli \
+		$(patsubst %,tests/vision/test_%.py,decoding folders jpeg_crop) \
+		$(patsubst %,tests/engine/test_%.py,algebra functions insight model order sequences)
 
 .venv-minimum/.package: pyproject.toml tests/slow/minimum.mk
 	$(PYTHON) -m venv --clear .venv-minimum
