@@ -116,12 +116,13 @@ def _with_zips(group: list[File]) -> list[File]:
     """A folder's archives are opened unless they may be what it was unpacked from, which would give rows twice."""
     paths = {file.path for file in group}
     alone = all(is_zip(file) or NOTES.fullmatch(file.base) for file in group)
-
-    def opened(file: File) -> bool:
-        inner = file._replace(path=file.path[: -len(".zip")])
-        return is_zip(file) and inner.path not in paths and (alone or by_name(inner) is not None)
-
-    return [each for file in group for each in (unzipped(file) if opened(file) else [file])]
+    files = []
+    for file in group:
+        if not is_zip(file):
+            files.append(file)
+        elif (inner := file._replace(path=file.path[: -len(".zip")])).path not in paths:
+            files += unzipped(file) if alone or by_name(inner) else [file]
+    return files
 
 
 def _check_one_split(files: list[File]) -> None:
