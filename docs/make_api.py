@@ -10,7 +10,7 @@ import batchloom.torch
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
     "Datasets": ["Dataset", "ArrayDataset", "ImageFolderDataset", "Spec"],
-    "Loading": ["DataLoader", "Stats", "Failure", "StallWarning", "DataIter", "DataBatch"],
+    "Loading": ["DataLoader", "Stats", "Failure", "Origin", "StallWarning", "DataIter", "DataBatch"],
     "Padding and collation": ["Pad", "AsList", "Ragged", "Collator", "collate", "pad_sequence"],
     "Samplers": ["SequentialSampler", "RandomSampler", "BatchSampler"],
     "Files": [name for name in bl.__all__ if name.startswith("read")],

@@ -4,6 +4,11 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_index_cache(tmp_path_factory):
+    os.environ["BATCHLOOM_CACHE"] = str(tmp_path_factory.mktemp("indexes"))
+
+
 @pytest.fixture
 def public_data():
     """The folder of public files that others wrote."""

@@ -3,12 +3,15 @@
 The model of a random operation checks what is promised of its result, and then adopts that result.
 """
 
+import json
 import random
+import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, count, islice
+from pathlib import Path
 
 import numpy as np
 
@@ -63,10 +66,25 @@ class Squares(bl.Dataset):
         return sample(index)
 
 
+FOLDER = tempfile.TemporaryDirectory()
+
+
+@cache
+def written(size, first=0):
+    """A file of that many records, which from 300 on is past the least budget."""
+    path = Path(FOLDER.name, f"{first}-{size}.jsonl")
+    path.write_text("".join(json.dumps({"id": first + number, "text": "x" * 200}) + "\n" for number in range(size)))
+    return path
+
+
 def source(rng, sizes=(0, 1, 2, 7, 12, 30, 61, 300, 1100)):
     size = rng.choice(sizes)
     samples = [sample(number) for number in range(size)]
     columns = {"id": np.arange(size), "noise": [0] * size, "tokens": [each["tokens"] for each in samples]}
+    if size and rng.random() < 0.2:
+        budget = rng.choice([1 << 16, 1 << 30])
+        dataset = bl.read(written(size), budget=budget).map(lambda row: sample(row["id"]))
+        return Case(dataset, lambda epoch: list(range(size)), f"file({size}, {budget=})")
     name, dataset = rng.choice(
         [
             ("slices", bl.Dataset.from_tensor_slices(columns)),
@@ -150,7 +168,7 @@ def shard(case, rng):
 
 
 def select(case, rng):
-    if case.indexed and (size := len(case.model(0))):
+    if case.indexed and not case.reorders and (size := len(case.model(0))):
         chosen = [rng.randrange(-size, size) for _ in range(rng.randrange(30))]
         return case.then("select", case.dataset.select(chosen), lambda epoch: [case.model(epoch)[i] for i in chosen])
 
@@ -170,9 +188,47 @@ def draw(case, rng):
 
 def split(case, rng):
     if not case.reorders:
-        kept, other = case.dataset.split([0.7, 0.3], seed=rng.randrange(9))
+        kept, other = case.dataset.split([0.7, 0.3], seed=rng.randrange(9), allow_leaks=True)
         model = adopted(kept, lambda found, epoch: sorted(found + ids(other, epoch)) == sorted(case.model(epoch)))
         return case.then("split", kept, model)
+
+
+def kfold(case, rng):
+    if not case.reorders and len(case.model(0)) >= 3:
+        train, valid = rng.choice(case.dataset.kfold(3, seed=rng.randrange(9), allow_leaks=True))
+        model = adopted(train, lambda found, epoch: sorted(found + ids(valid, epoch)) == sorted(case.model(epoch)))
+        return case.then("kfold", train, model)
+
+
+def sort(case, rng):
+    if case.indexed and not case.reorders and not case.noisy:
+        reverse, (by, key) = rng.random() < 0.5, rng.choice([("id", int), (lambda row: row["id"] % 7, (7).__rmod__)])
+        dataset = case.dataset.sort(by, reverse)
+        return case.then(
+            f"sort({reverse=})", dataset, lambda epoch: sorted(case.model(epoch), key=key, reverse=reverse)
+        )
+
+
+def repeat_each(case, rng):
+    n = rng.randint(1, 3)
+    dataset = case.dataset.repeat_each(n)
+    return case.then(f"repeat_each({n})", dataset, lambda epoch: [each for each in case.model(epoch) for _ in range(n)])
+
+
+def table(case, rng):
+    def row(each):
+        number = each["id"]
+        return {"name": "abc"[number % 3], "third": number // 3 or None, "noise": each["noise"]}
+
+    dataset = case.dataset.map(row).encode("name", list("abc")).fill({"third": 0}).stack(["third", "name"], "x", int)
+    return case.then("encode.fill.stack", dataset.map(lambda row: sample(row["x"] @ [3, 1], row["noise"])), case.model)
+
+
+def failing(case, rng):
+    dataset = case.dataset.map(lambda each: each if each["id"] % 4 else 1 // 0).skip_errors(None)
+    dataset = dataset.bucket_batch(1, seed=0).unbatch()
+    model = adopted(dataset, lambda found, epoch: sorted(found) == sorted(n for n in case.model(epoch) if n % 4))
+    return case.then("failing", dataset, model, indexed=False, reorders=True)
 
 
 def filter_(case, rng):
@@ -301,13 +357,22 @@ def mix(case, rng):
 OPERATIONS = [
     *(map_, map_field, random_map, cast, shuffle, shuffle, repeat, endless, take, skip, select, draw, split),
     *(filter_, filter_, flat_map, interleave, window, cache_, rebatch, enumerate_, concatenate, zip_, mix),
+    *(kfold, sort, repeat_each, table, failing),
 ]
+
+
+TRAPS = "would leak", "were not neighbours", "the same draws", "zip() "
+"""Of the errors that the model does not foresee."""
 
 
 def samples(rng, depth, operations=OPERATIONS):
     case = source(rng)
     for _ in range(depth):
-        case = (rng.choice(operations)(case, rng) if len(case.model(0)) < 1500 else None) or case
+        try:
+            case = (rng.choice(operations)(case, rng) if len(case.model(0)) < 1500 else None) or case
+        except ValueError as error:
+            if not any(trap in str(error) for trap in TRAPS):
+                raise
     return case
 
 
@@ -335,13 +400,18 @@ def packed_rows(batch):
     return list(zip(batch["id"][valid][starts].tolist(), batch["noise"][valid][starts].tolist(), strict=True))
 
 
+def padding(rng):
+    options = [{"multiple": 4}, {"to": 5}, {"to": 3, "truncate": True}, {"side": "left", "mask": "real"}, {"axis": -1}]
+    return rng.choice([0, {"tokens": bl.Pad(**rng.choice(options))}])
+
+
 def batches(seed, operations=OPERATIONS):
     rng = random.Random(seed)
     case = samples(rng, rng.randint(0, 5), operations)
     n, last, kind = rng.choice([1, 2, 4, 7]), rng.choice(["keep", "pad"]), rng.randrange(6)
     story, dataset = f"{case.story} in {n}s, {last}, of kind {kind}", case.dataset
     if kind < 2:
-        return Batches(case, dataset.padded_batch(n, last_batch=last), story, padded_rows)
+        return Batches(case, dataset.padded_batch(n, padding(rng), last_batch=last), story, padded_rows)
     if kind == 2:
         collator = bl.Collator()
         dataset = dataset.batch(n, last_batch=last, collate_fn=lambda rows: collator(rows))
@@ -349,6 +419,8 @@ def batches(seed, operations=OPERATIONS):
     if kind == 3:
         dataset = dataset.map(lambda each: {key: np.full(each["id"] % 5 + 1, each[key]) for key in ("id", "noise")})
         return Batches(case, dataset.pack(6).batch(n, last_batch=last), story, packed_rows, ordered=False)
-    sizes = rng.choice([{"batch_size": n}, {"max_tokens": 5 * n}])
-    dataset = dataset.bucket_batch(**sizes, boundaries=[2, 5] if kind == 4 else None, last_batch=last, seed=5)
+    sizes = rng.choice([{"batch_size": n}, {"max_tokens": 8 * n}, {"max_tokens": {"tokens": 8.5 * n}}])
+    dataset = dataset.bucket_batch(
+        **sizes, pad=padding(rng), boundaries=[2, 5] if kind == 4 else None, last_batch=last, seed=5
+    )
     return Batches(case, dataset, f"{story}, {sizes}", padded_rows, ordered=False)

@@ -11,6 +11,7 @@ from batchloom.dataiter import DataBatch, DataIter
 from batchloom.dataset import ArrayDataset, Dataset
 from batchloom.loader import DataLoader
 from batchloom.order.samplers import BatchSampler, RandomSampler, SequentialSampler
+from batchloom.plan.tracing import Origin
 from batchloom.runtime.meter import Stats
 from batchloom.runtime.spec import Spec
 
@@ -42,6 +43,7 @@ __all__ = [
     "Dataset",
     "Failure",
     "ImageFolderDataset",
+    "Origin",
     "Pad",
     "Ragged",
     "RandomSampler",

@@ -8,44 +8,50 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
+from batchloom.blocks.block import RowStage
 from batchloom.blocks.stages.by_column import Batched
 from batchloom.blocks.stages.calls import Function, function_name, unpacking
 from batchloom.blocks.stages.conform import Conform
 from batchloom.blocks.stages.guard import Guard
 from batchloom.blocks.stages.pack_rows import PackRows
 from batchloom.blocks.stages.per_sample import PerSample
-from batchloom.columns.forms import is_array_type, to_numpy
+from batchloom.blocks.stages.tabular import Encode, Fill, StackFields
+from batchloom.columns.forms import Array, is_array_type, to_numpy
 from batchloom.columns.layout import layout_of, tree_map, tuple_layout
 from batchloom.columns.pad import normalised
 from batchloom.columns.tables import from_tree
 from batchloom.order.arguments import choice, whole
 from batchloom.order.hashing import checked_seed
 from batchloom.plan import describe, traps
-from batchloom.plan.node import Node, count_of, is_endless
+from batchloom.plan.node import Node, checked_length
 from batchloom.plan.ops.batch import batched
 from batchloom.plan.ops.bucket import bucketed
 from batchloom.plan.ops.cache import Cache
-from batchloom.plan.ops.combine import Zip, concatenated
-from batchloom.plan.ops.filter import Filter, Judge, random_access
-from batchloom.plan.ops.flatten import FlatMap, Unbatch, flat_mapping, unbatching
-from batchloom.plan.ops.interleave import Interleave
+from batchloom.plan.ops.concatenate import concatenated
+from batchloom.plan.ops.filter import Filter, Judge
+from batchloom.plan.ops.flat_map import Expand, FlatMap
+from batchloom.plan.ops.interleave import Interleave, Pieces
 from batchloom.plan.ops.map import Map, RandomMap
 from batchloom.plan.ops.mix import mixed
 from batchloom.plan.ops.pack import Pack
 from batchloom.plan.ops.repeat import Repeat
+from batchloom.plan.ops.repeat_each import repeated_each
 from batchloom.plan.ops.sample import sampled
 from batchloom.plan.ops.select import selected
 from batchloom.plan.ops.shuffle import shuffled
-from batchloom.plan.ops.slice import Shard, Slice
-from batchloom.plan.ops.sliding import sliding
-from batchloom.plan.ops.split import checked_fractions, split_indexed, split_stream
-from batchloom.runtime import lookup
+from batchloom.plan.ops.slice import Shard, Slice, sliced
+from batchloom.plan.ops.unbatch import Unbatch
+from batchloom.plan.ops.zip import Zip, zipped
+from batchloom.runtime import eager, lookup
 from batchloom.runtime.passes import prepare
 from batchloom.runtime.spec import element_spec
 from batchloom.runtime.view import View
 from batchloom.sources import sequences
 from batchloom.sources.arrays import Arrays, Range
-from batchloom.sources.generators import Generated, Replayable
+from batchloom.sources.generators import Generated
+from batchloom.sources.replaying import Replayable
 from batchloom.sources.shorthand import any_source
 
 VIEW = "_batchloom_view"
@@ -87,7 +93,11 @@ class Dataset:
     def range(*bounds: int) -> Dataset:
         """The integers of Python's `range`."""
         numbers = builtins.range(*bounds)
-        return dataset_of(Range(len(numbers), numbers.start, numbers.step))
+        return dataset_of(
+            Range(
+                checked_length(max(0, -((numbers.start - numbers.stop) // numbers.step))), numbers.start, numbers.step
+            )
+        )
 
     def shuffle(self, buffer_size: int | None = None, *, seed: int | None = None, reshuffle: bool = True) -> Dataset:
         """A new order in each epoch. Only a stream needs `buffer_size`; other data gets a full shuffle."""
@@ -98,14 +108,17 @@ class Dataset:
         """`count` passes, or endless ones. Random stages before it draw anew in each."""
         return dataset_of(Repeat(plan_of(self), None if count is None else whole("count", count)))
 
+    def repeat_each(self, n: int) -> Dataset:
+        """Each element `n` times in a row. Random stages draw anew for each copy."""
+        return dataset_of(repeated_each(plan_of(self), whole("n", n, 1)))
+
     def take(self, n: int) -> Dataset:
         """The first `n` elements, or all if there are fewer."""
         return dataset_of(Slice(plan_of(self), stop=whole("n", n)))
 
     def skip(self, n: int) -> Dataset:
         """The elements after the first `n`."""
-        traps.check_fixed_order(plan := plan_of(self), "skip")
-        return dataset_of(Slice(plan, start=whole("n", n)))
+        return dataset_of(sliced(plan_of(self), whole("n", n)))
 
     def select(self, indices: Iterable[int]) -> Dataset:
         """The elements at `indices`, which may repeat."""
@@ -133,19 +146,25 @@ class Dataset:
         shuffle: bool = True,
         stratify: Any = None,
         group: Any = None,
+        allow_leaks: bool = False,
     ) -> tuple[Dataset, ...]:
-        """Disjoint parts that never change. Each has the classes of `stratify` in proportion, and whole `group`s."""
-        traps.check_fixed_order(plan := plan_of(self), "split")
-        if group is None:
-            traps.warn_of_repeats(plan)
-        seed, plain = whole("seed", seed), stratify is None and group is None
-        if plain and shuffle and not is_endless(plan.length()) and random_access(plan) is None:
-            parts = split_stream(plan, checked_fractions(fractions, None), seed)
-        else:
-            plan = lookup.at_random(plan, "split()" if plain and shuffle else "split() with these options")
-            shares = checked_fractions(fractions, count_of(plan))
-            parts = split_indexed(plan if plain else prepare(plan), shares, seed, shuffle, stratify, group)
+        """Disjoint parts that never change. Each has the classes of `stratify` in proportion, and whole `group`s.
+
+        A split that could put one sample in several parts is an error, unless `allow_leaks`.
+        """
+        parts = eager.split(plan_of(self), "split", fractions, None, seed, shuffle, stratify, group, not allow_leaks)
         return tuple(map(dataset_of, parts))
+
+    def kfold(
+        self, k: int, *, seed: int = 0, stratify: Any = None, group: Any = None, allow_leaks: bool = False
+    ) -> list[tuple[Dataset, Dataset]]:
+        """`k` pairs of a training and a validation part, with the options of `split`. Each sample validates once."""
+        folds = eager.kfold(plan_of(self), whole("k", k, 2), seed, stratify, group, not allow_leaks)
+        return [(dataset_of(train), dataset_of(valid)) for train, valid in folds]
+
+    def sort(self, by: Any, reverse: bool = False) -> Dataset:
+        """In the order of a field, a list of fields or a function. Equal samples keep theirs, and gaps come last."""
+        return dataset_of(eager.sort(plan_of(self), by, reverse))
 
     def concatenate(self, other: Any) -> Dataset:
         """These elements, then those of `other`."""
@@ -179,7 +198,7 @@ class Dataset:
     def map(self, fn: Function, *, field: Hashable = None, batched: bool = False, merge: bool = False) -> Dataset:
         """`fn` on each element or on its `field`; if `batched`, on columns of many. `merge` adds the new keys."""
         plan = plan_of(self)
-        stage = Batched if batched and not plan.batched else PerSample
+        stage = Batched if batched and not plan.traits.batched else PerSample
         return dataset_of(Map(plan, stage(function_name("map", fn), fn, field, merge)))
 
     def random_map(self, fn: Function, *, field: Hashable = None, seed: int | None = None) -> Dataset:
@@ -191,19 +210,47 @@ class Dataset:
         """Fields in a dtype, or a tree of them. A value that does not fit is an error."""
         return dataset_of(Map(plan_of(self), Conform("cast", dtypes)))
 
+    def column(self, field: Hashable) -> Array:
+        """The whole field as an array, as one batch would have it. Rows of different shapes are its objects."""
+        return eager.column(_view_of(self).checked(), field)
+
+    def classes(self, field: Hashable) -> list[Any]:
+        """The distinct values of a field, or of its lists, sorted. A missing value is not among them."""
+        return eager.classes(_view_of(self).checked(), field)
+
+    def encode(self, field: Hashable, classes: Iterable[Any] | None = None) -> Dataset:
+        """Labels as their places in `classes`, by default those of this dataset. An unknown label is an error."""
+        if isinstance(classes, str | set | frozenset | Mapping):
+            raise TypeError(f"classes= takes a list of labels in the order of their numbers, not {classes!r}")
+        listed = (
+            Dataset.classes(self, field) if classes is None else getattr(classes, "tolist", partial(list, classes))()
+        )
+        return _by_column(self, Encode(field, listed))
+
+    def fill(self, values: Any) -> Dataset:
+        """Missing values, which are None and NaN, replaced by one value, or by that of their field in a dict."""
+        if values is None or (isinstance(values, Mapping) and not values):
+            raise ValueError("fill() takes a value, or a dict with one for each field to fill")
+        return _by_column(self, Fill("fill", dict(values) if isinstance(values, Mapping) else {None: values}))
+
+    def stack(self, fields: Iterable[Hashable], into: Hashable, dtype: Any = np.float32) -> Dataset:
+        """Fields of numbers as one vector, the field `into`, which takes their place."""
+        listed = [] if isinstance(fields, str | set | frozenset) else list(fields)
+        if not listed:
+            raise TypeError(f"stack() takes a list of fields in the order of the vector, not {fields!r}")
+        return _by_column(self, StackFields(listed, into, dtype))
+
     def filter(self, fn: Function, *, batched: bool = False) -> Dataset:
         """The elements for which `fn` is true; if `batched`, it takes columns and gives a boolean for each row."""
         return dataset_of(Filter(plan_of(self), Judge(fn, batched)))
 
     def flat_map(self, fn: Function) -> Dataset:
         """All the elements of the iterables that `fn` makes of these."""
-        return dataset_of(FlatMap(plan_of(self), flat_mapping(fn, _check_flattened)))
+        return dataset_of(FlatMap(plan_of(self), Expand(fn, _check_flattened)))
 
     def window(self, size: int, shift: int = 1, *, group: Any = None) -> Dataset:
         """Runs of `size` elements as arrays, `shift` apart. None is short, and none crosses a change of `group`."""
-        plan = plan_of(self)
-        plan = prepare(plan) if group is not None and plan.indexed else plan
-        return dataset_of(sliding(plan, whole("size", size, 1), whole("shift", shift, 1), group))
+        return dataset_of(eager.window(plan_of(self), whole("size", size, 1), whole("shift", shift, 1), group))
 
     def map_images(
         self, *ops: Any, field: Hashable = None, boxes: Any = None, masks: Any = None, seed: int | None = None
@@ -221,14 +268,14 @@ class Dataset:
     def cache(self, path: str | os.PathLike[str] | None = None, *, key: str | None = None) -> Dataset:
         """Compute each element once, and keep it in memory or in the folder `path`.
 
-        A disk cache is rebuilt when its source or an earlier function changes; `key` stands in for the functions.
+        A disk cache is rebuilt when its source, your code or what that names changes; `key` stands in for the last two.
         """
         traps.check_cacheable(plan := plan_of(self))
         if path is None:
             return dataset_of(Cache(plan))
         from batchloom.files.store.disk_cache import DiskCache  # with its hashing and locking, it is slow to import
 
-        return dataset_of(DiskCache(plan, folder=os.path.abspath(os.path.expanduser(path)), key=key))
+        return dataset_of(DiskCache(plan, folder=os.path.abspath(os.path.expanduser(path)), key=key, plan_of=_plan_in))
 
     def batch(self, n: int, *, last_batch: str = "keep", collate_fn: Function | None = None) -> Dataset:
         """Runs of `n` elements, stacked. A short last one is kept, discarded, or with "pad" filled and masked."""
@@ -242,7 +289,7 @@ class Dataset:
         self,
         batch_size: int | None = None,
         *,
-        max_tokens: int | None = None,
+        max_tokens: float | Mapping[Any, float] | None = None,
         by: Any = None,
         boundaries: Any = None,
         pad: Any = 0,
@@ -251,7 +298,8 @@ class Dataset:
     ) -> Dataset:
         """Padded batches of rows of like length: `batch_size` rows, or as many as fit `max_tokens` once padded.
 
-        `by` is the field, or a function, that gives the length. With `boundaries`, batches are padded to those.
+        `max_tokens` may be a dict of the fields' budgets. `by` is the field, or a function, that gives the length.
+        With `boundaries`, batches are padded to those.
         """
         plan = plan_of(self)
         return dataset_of(bucketed(plan, batch_size, max_tokens, by, boundaries, pad, last_batch, checked_seed(seed)))
@@ -261,11 +309,13 @@ class Dataset:
     ) -> Dataset:
         """Dict samples of sequences, fitted whole into rows of `length`, with `segment_ids` and `positions`."""
         stage = PackRows(whole("length", length, 1), normalised(pad), dict(mask_first or {}))
-        return dataset_of(Pack(plan_of(self), stage, choice("overlong", overlong, ("error", "truncate", "split"))))
+        return dataset_of(
+            Pack(plan_of(self), stage.length, choice("overlong", overlong, ("error", "truncate", "split")), stage)
+        )
 
     def unbatch(self) -> Dataset:
         """The rows of each element."""
-        return dataset_of(Unbatch(plan_of(self), unbatching()))
+        return dataset_of(Unbatch(plan_of(self)))
 
     def __len__(self) -> int:
         return lookup.length(_own_view(self, "__len__").plan)
@@ -277,15 +327,13 @@ class Dataset:
         """An element of epoch 0. A slice, or a list of indices, gives a dataset."""
         view = _own_view(self, "__getitem__")
         if type(index) is str:
-            raise TypeError(f"a dataset is indexed by position. For one field, use map(lambda row: row[{index!r}]).")
+            raise TypeError(f"a dataset is indexed by position. For one field, use column({index!r}).")
         if type(index) is int or not (isinstance(index, slice | list | builtins.range) or getattr(index, "ndim", None)):
             return view.elements.one(index)
         if isinstance(index, slice):
             index = builtins.range(lookup.length(view.plan))[index]
-            if index.start:
-                traps.check_fixed_order(view.plan, "skip")
             if index.step > 0:
-                return dataset_of(Slice(view.plan, index.start, index.stop, index.step))
+                return dataset_of(sliced(view.plan, index.start, index.stop, index.step))
         return dataset_of(selected(lookup.at_random(view.plan, "indexing"), index))
 
     @property
@@ -337,6 +385,7 @@ def adopt(dataset: Dataset, plan: Node) -> Dataset:
 
 
 def dataset_of(plan: Node) -> Dataset:
+    _ = plan.traits  # one node at a time, and now, so that a plan that is too deep is refused where it grows
     return adopt(object.__new__(Dataset), plan)
 
 
@@ -351,6 +400,17 @@ def plan_of(data: Any) -> Node:
     return _own_view(data, "__getitem__").plan
 
 
+def _view_of(dataset: Dataset) -> View:
+    own = vars(dataset).get(VIEW)
+    return own if (plan := plan_of(dataset)) is getattr(own, "plan", None) else View(plan)  # type: ignore[return-value]
+
+
+def _by_column(dataset: Dataset, stage: RowStage) -> Dataset:
+    if (plan := plan_of(dataset)).traits.batched:
+        raise ValueError(f"{stage.name}() takes samples, not batches. Put it before the batching.")
+    return dataset_of(Map(plan, stage))
+
+
 def _overrides(dataset: Dataset, method: str) -> bool:
     return getattr(type(dataset), method) is not getattr(Dataset, method)
 
@@ -362,17 +422,22 @@ def _own_view(dataset: Dataset, method: str) -> View:
     return view
 
 
+def _plan_in(value: Any) -> Node | None:
+    return _own_view(value, "__getitem__").plan if isinstance(value, Dataset) and VIEW in vars(value) else None
+
+
 def _zipped(tree: Any) -> Node:
     layout = None if isinstance(tree, Dataset) else layout_of(tree)
     if layout is None:
         return plan_of(tree)
     if not layout.keys:
         raise ValueError("zip() needs at least one dataset")
-    return Zip([_zipped(value) for value in layout.values(tree)], layout)
+    return zipped([_zipped(value) for value in layout.values(tree)], layout)
 
 
 def _opened(fn: Function, sample: Any) -> Node:
-    return plan_of(fn(sample))
+    inner = fn(sample)
+    return plan_of(inner) if isinstance(inner, Dataset) else Pieces(plan_of(inner))
 
 
 def _check_flattened(outputs: Any) -> None:

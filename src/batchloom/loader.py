@@ -13,13 +13,17 @@ from batchloom.order.arguments import whole
 from batchloom.order.hashing import checked_seed
 from batchloom.order.samplers import told_epoch
 from batchloom.plan.node import is_endless
-from batchloom.runtime import lookup, step_count
+from batchloom.plan.tracing import Origin
+from batchloom.runtime import lookup
 from batchloom.runtime.epochs import Epochs
 from batchloom.runtime.meter import Stats
 from batchloom.runtime.placement import placed
 from batchloom.runtime.sharding import Sharding
 from batchloom.runtime.spec import element_spec
 from batchloom.sources.shorthand import loader_plan
+
+MOST_STEPS = 100_000
+"""Counting for Keras stops here, since a generator may never end."""
 
 
 class DataLoader:
@@ -67,7 +71,7 @@ class DataLoader:
             plan = lookup.at_random(plan, "a sampler")
         plan = loader_plan(plan, batch_size, shuffle, sampler, batch_sampler, collate_fn, last_batch)
         sharding = Sharding(plan, shard, seed is not None, last_batch)
-        self.marks_valid = plan.batched and sharding.last_batch == "pad"
+        self.marks_valid = plan.traits.batched and sharding.last_batch == "pad"
         """Whether each batch ends with a mask of its valid rows."""
         placement = placed(num_workers, worker_type, prefetch, stall_after, timeout)
         self._epochs = Epochs(plan, checked_seed(seed), placement, sharding, handover(to, device))
@@ -98,11 +102,23 @@ class DataLoader:
     @property
     def epoch(self) -> int:
         """The number of the pass that is under way or, after a whole pass, of the next."""
-        return self._epochs.start.epoch
+        return self._epochs.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that of `epoch`. It is never needed for a new order."""
         self._epochs.set_epoch(whole("epoch", epoch))
+
+    def steps(self, epochs: int = 1) -> int:
+        """How many steps this rank takes in the next `epochs` passes. Only the stages that decide that are run."""
+        return self._epochs.steps(whole("epochs", epochs))
+
+    def skip(self, steps: int) -> None:
+        """Move on by `steps`, into later epochs if need be, without making the batches that are passed over."""
+        self._epochs.skip(whole("steps", steps))
+
+    def origins(self, step: int) -> list[Origin]:
+        """The source samples in this rank's batch at `step` of the current epoch, counted from 0."""
+        return self._epochs.origins(whole("step", step))
 
     def state_dict(self) -> dict[str, Any]:
         """What has been received so far, as a little JSON. Any one rank's state serves them all."""
@@ -115,11 +131,11 @@ class DataLoader:
     @property
     def failures(self) -> list[Failure]:
         """The samples that `skip_errors` has left out of the latest pass."""
-        return list(self._epochs.failures)
+        return list(self._epochs.latest[0])
 
     def stats(self) -> Stats:
         """Where the time of the latest pass went, and the change most likely to help. Print it."""
-        return self._epochs.meter.stats()
+        return self._epochs.latest[1].stats()
 
     def as_keras(self, steps: int | None = None) -> Any:
         """These batches for `fit`, `evaluate` and `predict` of Keras 3, on any backend and for any number of epochs.
@@ -131,7 +147,12 @@ class DataLoader:
         if steps is not None:
             steps = whole("steps", steps, 1)
         elif not is_endless(length := plan.length()):
-            steps = len(self) if isinstance(length, int) else step_count.counted_steps(self._epochs.look())
+            steps = self._epochs.steps(1, afresh=True, most=MOST_STEPS + 1)
+            if steps > MOST_STEPS and not isinstance(length, int):
+                raise ValueError(
+                    f"Keras needs the number of batches in an epoch, and this loader has no len() and more than "
+                    f"{MOST_STEPS:,} of them. Pass it as as_keras(steps=...)."
+                )
             if not steps:
                 raise ValueError("the loader has no batches to give to Keras")
         return keras_data(Rounds(self, steps), lambda: element_spec(plan))

@@ -151,11 +151,6 @@ def test_flat_map_refuses_an_inner_shuffle_and_names_the_method_that_takes_one()
     assert len(list(bl.Dataset.range(2).interleave(inner, cycle_length=1))) == 12
 
 
-def test_a_split_of_repeated_samples_warns():
-    with pytest.warns(UserWarning, match="leaks"):
-        bl.Dataset.mix([bl.Dataset.range(3), bl.Dataset.range(20)], seed=0).split([0.5, 0.5])
-
-
 def test_a_bad_sample_that_comes_again_counts_once_against_the_limit():
     flawed = bl.Dataset.range(10).map(lambda n: n // (n != 3)).skip_errors(limit=1)
     for plan in bl.Dataset.mix([flawed.filter(lambda n: True), bl.Dataset.range(10)], seed=0), flawed.repeat(12_000):

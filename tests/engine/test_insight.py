@@ -35,7 +35,13 @@ def test_explain_says_how_each_stage_runs():
 @pytest.fixture
 def spend(monkeypatch):
     now = [1.0]
-    for module in ("runtime.meter", "blocks.scope", "stages.per_sample", "stages.collate", "sources.generators"):
+    for module in (
+        "runtime.meter",
+        "blocks.scope",
+        "blocks.stages.per_sample",
+        "blocks.stages.collate",
+        "sources.generators",
+    ):
         monkeypatch.setattr(f"batchloom.{module}.perf_counter", lambda: now[0])
     monkeypatch.setenv("BATCHLOOM_THREADS", "4")
     return lambda seconds: now.__setitem__(0, now[0] + seconds)

@@ -157,7 +157,7 @@ PLAN = Dataset.range(20).shuffle(seed=1).batch(2)
     [
         (None, "not the state of a batchloom loader"),
         ({"_num_yielded": 3}, "not the state of a batchloom loader"),
-        ({**saved(PLAN, seed=0), "version": 2}, "newer"),
+        ({**saved(PLAN, seed=0), "version": 3}, "newer"),
         ({**saved(PLAN, seed=0), "cursor": [4, None]}, "damaged"),
         ({key: value for key, value in saved(PLAN, seed=0).items() if key != "epoch"}, "damaged"),
         (saved(Dataset.range(21).shuffle(seed=1).batch(2), seed=0), r"(?s)other data.*range\(21.*range\(20"),

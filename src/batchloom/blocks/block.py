@@ -36,6 +36,8 @@ class Stage:
     """Code that blocks refer to. Workers are sent a plan's stages once a pass."""
 
     effort = Effort.GATHER
+    skips = False
+    """Whether it leaves failed samples out."""
 
     def __init__(self, name: str) -> None:
         self.name, self.tag = name, stage_tag(name)
@@ -140,6 +142,10 @@ class RowStage(Stage):
         """Whether this field of the output is that of the input."""
         return False
 
+    def for_field(self, field: Hashable) -> RowStage | None:
+        """The stage that makes this field of the output from that of the input alone, if there is one to run."""
+        return None
+
 
 class Mapped(Block):
     """The rows of `child` after `stage`. A random stage has one of `keys` for each row."""
@@ -167,7 +173,9 @@ class Mapped(Block):
         return self.stage.rows(self, scope)
 
     def field(self, name: Hashable) -> Block | None:
-        return self.child.field(name) if self.stage.leaves_alone(name) else None
+        stage = self.stage.for_field(name)
+        child = self.child.field(name) if stage is not None or self.stage.leaves_alone(name) else None
+        return child if stage is None or child is None else Mapped(stage, child)
 
     def regroup(self, arrange: Callable[[Any], Block]) -> Block | None:
         child = self.child.regroup(arrange)

@@ -12,7 +12,7 @@ from batchloom.columns.forms import Array
 
 class Origins(NamedTuple):
     numbers: Array
-    describe: Callable[[int], str] | Array | None = None
+    describe: Callable[[int], str | None] | Array | None = None
     """A source's own words for one of its samples, such as a file and a line; or such a function for each row."""
     grouped: bool = False
     """Whether each row is a group of samples, known by its first."""
@@ -24,7 +24,8 @@ class Origins(NamedTuple):
     def name(self, row: int) -> str:
         number = int(self.numbers[row])
         describe = self.describe[row] if isinstance(self.describe, np.ndarray) else self.describe
-        name = f"sample {number}" if describe is None else f"sample {number} ({describe(number)})"
+        where = describe and describe(number)
+        name = f"sample {number} ({where})" if where else f"sample {number}"
         return f"the batch that starts with {name}" if self.grouped else name
 
     def failure(self, row: int, error: BaseException, stage: str) -> Failure:

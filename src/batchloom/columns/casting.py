@@ -13,6 +13,8 @@ def checked_cast(array: Array, dtype: np.dtype[Any]) -> Array:
         return array.astype(dtype, copy=False)
     if array.dtype.kind == "O" and dtype.kind in "fc" and any(item is None for item in array.flat):
         raise ValueError(f"{dtype} cannot hold None")
+    if dtype.kind == "M" and array.dtype.kind in "OUST" and any(isinstance(item, str) for item in array.flat):
+        return checked_cast(np.array(array.tolist(), "M8"), dtype)  # as precise as the text, so that a cut shows
     source = array.real if array.dtype.kind == "c" and dtype.kind != "c" else array
     try:
         with np.errstate(all="ignore"):
@@ -28,7 +30,7 @@ def checked_cast(array: Array, dtype: np.dtype[Any]) -> Array:
     elif dtype.kind in "fc":
         lost = np.array([isinstance(item, str | bytes) for item in array.flat], bool).reshape(array.shape)
     else:
-        lost = cast != array
+        lost = (cast != array) & ~np.isnat(array) if array.dtype.kind in "mM" else cast != array
     if np.any(lost):
         raise ValueError(f"{dtype} cannot hold {array[lost].tolist()[0]!r}")
     return cast

@@ -8,12 +8,24 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.column import GATHER_BYTES, Column, Dense, Jagged, Objects, Struct, slices
-from batchloom.columns.forms import PYTHON, Array, Form, to_numpy
+from batchloom.columns.forms import PYTHON, Array, Form, is_array_type, to_numpy
 from batchloom.columns.gaps import Gapped, as_batched
-from batchloom.columns.layout import FieldError, Layout, Path, field_name, spread, tuple_layout
-from batchloom.columns.pad import AsList, Pad, Ragged, Unset
-from batchloom.columns.padding import Cuts, Geometry, RoundUp, extent, pad_jagged, pad_uneven, shapes_of
+from batchloom.columns.layout import FieldError, Layout, Path, family, field_name, spread, tuple_layout
+from batchloom.columns.pad import AsList, Pad, Ragged, Unset, which_axis
+from batchloom.columns.padding import (
+    Buckets,
+    Cuts,
+    Geometry,
+    as_uneven,
+    extent,
+    is_rectangular,
+    masks_of,
+    pad_jagged,
+    pad_uneven,
+    shapes_of,
+)
 from batchloom.columns.stacking import Namer, Uneven, stack
+from batchloom.columns.tables import from_samples
 
 UNSET = Unset()
 
@@ -23,7 +35,8 @@ class Field:
     """One field of a run of batches, and the fields that its `Pad` adds."""
 
     batches: Iterator[Any]
-    geometry: Geometry | None = None
+    geometries: Sequence[Geometry] = ()
+    """Those of the axes that its `Pad` means."""
     added: list[tuple[Any, Iterator[Any]]] = field(default_factory=list)
 
     def alone(self) -> Iterator[Any]:
@@ -35,13 +48,15 @@ def batches(column: Column, cuts: Cuts, pad: Any = None) -> Iterator[Any]:
     return _field(column, cuts, pad, ()).alone()
 
 
-def batch(column: Column, name: Namer, pad: Any = None, round_up: RoundUp | None = None) -> Any:
+def batch(column: Column, name: Namer, pad: Any = None, buckets: Buckets | None = None) -> Any:
     """All of `column` as one batch."""
     if isinstance(column, Objects) and type(column.items[0]) is list:
         _refuse_fields_in_a_list(column.items[0], name)
+    if isinstance(column, Objects) and type(None) in (kinds := set(map(type, column.items))):
+        _refuse_none(column.items, kinds, name)
     if pad is None:
         return _stacked(column, name, ())
-    return next(batches(column, Cuts(np.array([0, len(column)]), name, round_up), pad))
+    return next(batches(column, Cuts(np.array([0, len(column)]), name, buckets), pad))
 
 
 def _refuse_fields_in_a_list(sample: list[Any], name: Namer) -> None:
@@ -54,10 +69,29 @@ def _refuse_fields_in_a_list(sample: list[Any], name: Namer) -> None:
             )
 
 
+def _refuse_none(samples: Sequence[Any], kinds: set[type], name: Namer) -> None:
+    if any(family(kind) or is_array_type(kind) for kind in kinds):
+        row = next(row for row, sample in enumerate(samples) if sample is None)
+        raise TypeError(
+            f"cannot batch {name(row)}: it is None, unlike the others. Leave such samples out with filter(), or raise "
+            "an error for them and use skip_errors()."
+        )
+
+
+def _natural(column: Objects, name: Namer, path: Path) -> Column:
+    """Its rows stacked, with NaN for the gaps among floats."""
+    stacked = stack(column, name, path)
+    if isinstance(stacked, Dense) and stacked.array.dtype == object and type(column.items[0]) is not str:
+        if any(issubclass(kind, float | np.floating) for kind in set(map(type, column.items))):
+            if isinstance(gapped := from_samples(column.items, source=True), Gapped):
+                return as_batched(gapped)
+    return stacked
+
+
 def _stacked(column: Column, name: Namer, path: Path) -> Any:
     column = as_batched(column)
     if isinstance(column, Objects):
-        column = stack(column, name, path)
+        column = _natural(column, name, path)
     if isinstance(column, Dense):
         return column.form.batch(column.gather())
     if isinstance(column, Struct):
@@ -83,7 +117,7 @@ def _stacked(column: Column, name: Namer, path: Path) -> Any:
 def _field(column: Column, cuts: Cuts, pad: Any, path: Path) -> Field:
     column = as_batched(column)
     if isinstance(column, Objects):
-        column = stack(column, cuts.name, path)
+        column = _natural(column, cuts.name, path)
     if isinstance(column, Struct):
         return Field(_struct(column, cuts, pad, path))
     if pad is None:
@@ -113,8 +147,12 @@ def _field(column: Column, cuts: Cuts, pad: Any, path: Path) -> Field:
 def holds_samples(column: Column) -> bool:
     """Whether any part of `column` is still samples. Those go to `batch`, so that no batch affects another."""
     if isinstance(column, Gapped):
-        return not column.is_scalar
+        return not column.has_one_dtype
     return isinstance(column, Objects) or (isinstance(column, Struct) and any(map(holds_samples, column.fields)))
+
+
+def is_dense(column: Column) -> bool:
+    return isinstance(column, Dense) or (isinstance(column, Struct) and all(map(is_dense, column.fields)))
 
 
 def _dense(column: Dense, cuts: Cuts) -> Iterator[Any]:
@@ -137,29 +175,43 @@ def _gathered(column: Dense, edges: list[int], size: int) -> Iterator[Iterable[A
 
 
 def _padded(column: Dense | Jagged | Uneven, cuts: Cuts, pad: Pad, path: Path) -> Field:
-    form = column.form
-    if isinstance(column, Uneven):
-        shapes = shapes_of(column, cuts.name, path)
-        geometry = Geometry(shapes[:, 0].copy(), cuts, pad, path)
-        padded = form.batches(pad_uneven(column, shapes, geometry, path))
+    form, axes = column.form, 0
+    if not isinstance(column, Uneven):
+        axes = column.values.ndim if isinstance(column, Jagged) else column.array.ndim - 1
+    if isinstance(column, Uneven) or list(pads := pad.along(axes, path)) != [0]:
+        shapes = shapes_of(column := as_uneven(column), cuts.name, path)
+        _check_axis(column, shapes, cuts, pad, path)
+        pads = pad.along(shapes.shape[1], path)
+        named = {axis: Geometry(shapes[:, axis].copy(), cuts, own, path) for axis, own in pads.items()}
+        padded = form.batches(pad_uneven(column, shapes, named, cuts, path))
     elif isinstance(column, Jagged):
-        geometry = Geometry(column.lengths, cuts, pad, path)
-        padded = form.batches(pad_jagged(column, geometry, path))
+        named = {0: Geometry(column.lengths, cuts, pads[0], path)}
+        padded = form.batches(pad_jagged(column, named[0], path))
     else:
         length = column.array.shape[1]
-        geometry = Geometry(np.full(len(column), length), cuts, pad, path)
-        if (geometry.widths == length).all() and geometry.lengths[0] == length:
+        named = {0: Geometry(np.full(len(column), length), cuts, pads[0], path)}
+        if (named[0].widths == length).all() and named[0].lengths[0] == length:
             padded = _dense(column, cuts)
         else:
             if length == 0 and form == PYTHON:  # empty lists have no dtype to keep
                 column = Dense(np.empty((len(column), 0), np.result_type(np.int64, np.asarray(pad.value))))
-            padded = form.batches(pad_jagged(Jagged.of(column), geometry, path))
-    result = Field(padded, geometry)
+            padded = form.batches(pad_jagged(Jagged.of(column), named[0], path))
+    result = Field(padded, list(named.values()))
     if pad.mask is not None:
-        result.added.append((pad.mask, form.plain().batches(geometry.masks())))
+        result.added.append((pad.mask, form.plain().batches(masks_of(named[axis] for axis in sorted(named)))))
     if pad.lengths is not None:
-        result.added.append((pad.lengths, form.plain().batches(geometry.row_lengths())))
+        lengths = [geometry.row_lengths() for geometry in named.values()]
+        rows = map(np.column_stack, zip(*lengths, strict=True)) if isinstance(pad.axis, tuple) else lengths[0]
+        result.added.append((pad.lengths, form.plain().batches(rows)))
     return result
+
+
+def _check_axis(column: Uneven, shapes: Array, cuts: Cuts, pad: Pad, path: Path) -> None:
+    if pad.axis is None and pad.has_options and (shapes[:, 0] == shapes[0, 0]).all():
+        if not (cuts.buckets and cuts.buckets.varies(path)) and all(map(is_rectangular, column.items)):
+            raise which_axis(
+                field_name(path), shapes[0].tolist(), shapes[(shapes != shapes[0]).any(axis=1).argmax()].tolist()
+            )
 
 
 def _as_lists(column: Dense | Jagged | Uneven, cuts: Cuts) -> Iterator[list[Any]]:
@@ -188,9 +240,9 @@ def _struct(column: Struct, cuts: Cuts, pad: Any, path: Path) -> Iterator[Any]:
     triples = zip(layout.keys, column.fields, field_pads(pad, layout), strict=True)
     fields = [_field(part, cuts, own, (*path, key)) for key, part, own in triples]
     if pad is not None and layout.is_mapping:
-        geometries = {key: part.geometry for key, part in zip(layout.keys, fields, strict=True) if part.geometry}
+        geometries = {key: part.geometries for key, part in zip(layout.keys, fields, strict=True) if part.geometries}
         if "labels" in geometries or (isinstance(pad, Pad) and pad.value != 0):
-            check_pad_values(pad, [key for key, geometry in geometries.items() if _needs_padding(geometry)])
+            check_pad_values(pad, [key for key, axes in geometries.items() if any(map(Geometry.pads, axes))])
     if not any(part.added for part in fields):
         return layout.build_all([part.batches for part in fields], count)
     if issubclass(layout.kind, tuple):
@@ -199,10 +251,6 @@ def _struct(column: Struct, cuts: Cuts, pad: Any, path: Path) -> Iterator[Any]:
     named = {key: part.batches for key, part in zip(layout.keys, fields, strict=True)}
     _add_named(named, layout, fields)
     return Layout(layout.kind if layout.is_mapping else dict, tuple(named)).build_all([*named.values()], count)
-
-
-def _needs_padding(geometry: Geometry) -> bool:
-    return bool(np.dot(geometry.widths, np.diff(geometry.bounds)) != geometry.lengths.sum())
 
 
 def check_pad_values(pad: Any, ragged: Sequence[Any]) -> None:
@@ -224,11 +272,11 @@ def _add_named(named: dict[Any, Iterator[Any]], layout: Layout, fields: list[Fie
     makers: dict[Any, tuple[Any, Array]] = {}
     for key, part in zip(layout.keys, fields, strict=True):
         for name, more in part.added:
-            assert part.geometry is not None
+            own = np.array([geometry.lengths for geometry in part.geometries])
             if name in layout.keys:
                 raise FieldError(f"Pad would add the field {name!r}, but the samples have one. Choose another name.")
-            other, lengths = makers.setdefault(name, (key, part.geometry.lengths))
-            if not np.array_equal(lengths, part.geometry.lengths):
+            other, lengths = makers.setdefault(name, (key, own))
+            if not np.array_equal(lengths, own):
                 raise ValueError(
                     f"fields {other!r} and {key!r} differ in length, so they cannot share the field {name!r}. "
                     f"Say which it is for: pad={{{key!r}: Pad(...)}}."

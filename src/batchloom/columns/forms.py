@@ -115,6 +115,10 @@ def is_plain_tensor(value: Any) -> bool:
 def from_tensor(tensor: Any) -> tuple[Array, Form]:
     import torch
 
+    if tensor.layout is not torch.strided:
+        raise TypeError(
+            f"a tensor of layout {tensor.layout} is no array. Use to_dense(), or batch it with a collate_fn."
+        )
     device = None if tensor.is_cpu else tensor.device
     try:
         return tensor.numpy(force=True), TENSOR if device is None else TensorForm(device)

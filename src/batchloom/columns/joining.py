@@ -8,6 +8,7 @@ import numpy as np
 
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct, each_field
 from batchloom.columns.expanded import Expanded
+from batchloom.columns.forms import Array
 from batchloom.columns.gaps import Gapped
 
 C = TypeVar("C", bound=Column)
@@ -28,9 +29,11 @@ def concatenate(columns: Sequence[Column]) -> Column:
         fields = zip(*(column.fields for column in columns), strict=True)
         return Struct(columns[0].layout, [concatenate(parts) for parts in fields], sum(map(len, columns)))
     if any(isinstance(column, Gapped) for column in columns):
-        gapped = [each if isinstance(each, Gapped) else Gapped(each, np.ones(len(each), bool)) for each in columns]
+        gapped = [
+            each if isinstance(each, Gapped) else Gapped(each, np.ones(len(each), bool), False) for each in columns
+        ]
         if not isinstance(values := concatenate([each.values for each in gapped]), Objects):
-            return Gapped(values, np.concatenate([each.valid for each in gapped]))
+            return Gapped(values, *_validity(gapped))
     if all_are(columns, Dense) and len({(c.array.dtype, c.array.shape[1:], c.form) for c in columns}) == 1:
         return Dense(np.concatenate([column.view() for column in columns]), columns[0].form, owned=True)
     runs = [Jagged.of(c) for c in columns if isinstance(c, Jagged) or (isinstance(c, Dense) and c.array.ndim > 1)]
@@ -47,7 +50,7 @@ def joined_to_keep(columns: Sequence[Column]) -> Column:
 
 def _kept(column: Column) -> Column:
     if isinstance(column, Gapped):
-        return Gapped(each_field(_kept, column.values), column.valid)
+        return Gapped(each_field(_kept, column.values), column.valid, column.typed)
     if isinstance(column, Objects) and not column.kept:
         return Objects(column.items, kept=True)
     return Dense(column.array, column.form, column.index) if isinstance(column, Dense) else column
@@ -73,7 +76,7 @@ def concatenate_lazily(columns: Sequence[Column]) -> Column | None:
         return Jagged(columns[0].values, starts, lengths, columns[0].form)
     elif all_are(columns, Gapped):
         if (values := concatenate_lazily([column.values for column in columns])) is not None:
-            return Gapped(values, np.concatenate([column.valid for column in columns]))
+            return Gapped(values, *_validity(columns))
     elif all_are(columns, Promoted):
         if (stacked := concatenate_lazily([column.stacked for column in columns])) is not None:
             return Promoted(concatenate([column.given for column in columns]), stacked)
@@ -85,6 +88,10 @@ def concatenate_lazily(columns: Sequence[Column]) -> Column | None:
             fields.append(field)
         return Struct(columns[0].layout, fields, sum(map(len, columns)))
     return None
+
+
+def _validity(columns: Sequence[Gapped]) -> tuple[Array, bool]:
+    return np.concatenate([column.valid for column in columns]), any(column.typed for column in columns)
 
 
 def _alike(columns: Sequence[Struct]) -> bool:

@@ -13,6 +13,8 @@ empty: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.empty
 """Allocates batches. A worker process points it at shared memory, so that a result is written once."""
 
 WORD = 8
+OBJECT = 128
+"""About what a sample costs beyond its values."""
 
 
 @cache

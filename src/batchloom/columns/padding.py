@@ -1,35 +1,44 @@
 """Padding one field of many batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
 from operator import attrgetter, sub
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from batchloom.columns import memory
 from batchloom.columns.casting import checked_cast
-from batchloom.columns.column import Jagged
+from batchloom.columns.column import Dense, Jagged, Objects, slices
 from batchloom.columns.forms import Array, Form, to_numpy
 from batchloom.columns.kernels import RunCopier
 from batchloom.columns.layout import Path, field_name
 from batchloom.columns.pad import Pad
 from batchloom.columns.stacking import Namer, Uneven
 
-RoundUp = Callable[[Path, Array, Array], Array]
-"""Given a field and each batch's shortest and longest row, the lengths to pad to."""
+PLAIN = Pad()
 SMALL = 1024
 """Padded samples of fewer values are placed all at once through a mask, which is quicker than a copy for each."""
+
+
+class Buckets(Protocol):
+    """What bucketing knows of the fields, which a batch of like rows does not show."""
+
+    def varies(self, path: Path) -> bool:
+        """Whether the field's length has been seen to."""
+
+    def widths(self, path: Path, shortest: Array, longest: Array) -> Array:
+        """The lengths to pad to, given each batch's shortest and longest row."""
 
 
 class Cuts:
     """How rows fall into batches, none of them empty."""
 
-    __slots__ = ("bounds", "edges", "largest", "name", "round_up")
+    __slots__ = ("bounds", "buckets", "edges", "largest", "name")
 
-    def __init__(self, bounds: Array, name: Namer, round_up: RoundUp | None = None) -> None:
-        self.bounds, self.name, self.round_up = bounds, name, round_up
+    def __init__(self, bounds: Array, name: Namer, buckets: Buckets | None = None) -> None:
+        self.bounds, self.name, self.buckets = bounds, name, buckets
         self.edges: list[int] = bounds.tolist()
         self.largest: int = max(map(sub, self.edges[1:], self.edges))
 
@@ -68,13 +77,16 @@ class Geometry:
             lengths = np.minimum(lengths, pad.to)
         firsts = cuts.bounds[:-1]
         longest = np.maximum.reduceat(lengths, firsts)
-        if cuts.round_up is not None:
-            longest = cuts.round_up(path, np.minimum.reduceat(lengths, firsts), longest)
+        if cuts.buckets is not None:
+            longest = cuts.buckets.widths(path, np.minimum.reduceat(lengths, firsts), longest)
         self.lengths, self.pad, self.bounds, self.widths = lengths, pad, cuts.bounds, pad.width(longest)
 
     def batches(self) -> Iterator[tuple[tuple[int, int], int]]:
         """The rows and the width of each."""
         return zip(pairwise(self.bounds.tolist()), self.widths.tolist(), strict=True)
+
+    def pads(self) -> bool:
+        return bool(np.dot(self.widths, np.diff(self.bounds)) != self.lengths.sum())
 
     def places(self) -> Array:
         """Where each row's values start in its flattened batch."""
@@ -99,13 +111,13 @@ class Geometry:
 
 def pad_jagged(column: Jagged, geometry: Geometry, path: Path) -> Iterator[Array]:
     dtype, tail = column.values.dtype, column.values.shape[1:]
-    fill = pad_value(geometry.pad.value, dtype, column.form, path)
+    fill = pad_value(geometry.pad.value, dtype, column.form, path) if geometry.pads() else None
     copier = RunCopier(column.values, column.starts, geometry.lengths, geometry.places(), fill)
     for (start, stop), width in geometry.batches():
         yield copier.into(memory.empty((stop - start, width, *tail), dtype), start, stop)
 
 
-def shapes_of(column: Uneven, name: Namer, path: Path) -> Array:
+def shapes_of(column: Objects, name: Namer, path: Path) -> Array:
     """A row of sizes for each sample. An empty one may lack axes, which count as 0."""
     try:
         shapes = list(map(attrgetter("shape"), column.items))
@@ -125,20 +137,50 @@ def shapes_of(column: Uneven, name: Namer, path: Path) -> Array:
     return np.fromiter(chain.from_iterable(shapes), np.int64, len(shapes) * axes).reshape(-1, axes)
 
 
-def pad_uneven(column: Uneven, shapes: Array, geometry: Geometry, path: Path) -> Iterator[Array]:
-    """One batch of samples that vary in several axes."""
-    width, pad = int(geometry.widths[0]), geometry.pad
-    batch = memory.empty((len(shapes), width, *shapes.max(axis=0)[1:].tolist()), column.dtype)
-    batch.fill(pad_value(pad.value, column.dtype, column.form, path)[()])
-    if batch[0].size < SMALL and not pad.truncate and set(map(type, column.items)) == {np.ndarray}:
-        real = next(geometry.masks())
-        for sizes, most in zip(shapes.T[1:], batch.shape[2:], strict=True):
-            real = real[..., None] & np.expand_dims(np.arange(most) < sizes[:, None], tuple(range(1, real.ndim)))
-        batch[real] = np.concatenate(column.items, axis=None, dtype=column.dtype, casting="unsafe")
-    else:
-        for target, item, length in zip(batch, column.items, geometry.lengths.tolist(), strict=True):
-            _place(target[width - length :] if pad.side == "left" else target, item[:length])
-    yield batch
+def as_uneven(column: Dense | Jagged | Uneven) -> Uneven:
+    if isinstance(column, Uneven):
+        return column
+    jagged = Jagged.of(column)
+    runs = zip(jagged.starts.tolist(), (jagged.starts + jagged.lengths).tolist(), strict=True)
+    return Uneven([jagged.values[start:stop] for start, stop in runs], jagged.values.dtype, column.form)
+
+
+def is_rectangular(item: Any) -> bool:
+    return not isinstance(item, list) or len(set(map(extent, item))) < 2
+
+
+def masks_of(geometries: Iterable[Geometry]) -> Iterator[Array]:
+    """For each batch, booleans that have an axis for each of `geometries`."""
+    return map(_crossed, zip(*(geometry.masks() for geometry in geometries), strict=True))
+
+
+def _crossed(masks: Sequence[Array]) -> Array:
+    real = masks[0]
+    for mask in masks[1:]:
+        real = real[..., None] & np.expand_dims(mask, tuple(range(1, real.ndim)))
+    return real
+
+
+def pad_uneven(column: Uneven, shapes: Array, named: dict[int, Geometry], cuts: Cuts, path: Path) -> Iterator[Array]:
+    """Batches of samples that may vary in any axis. Those that are not `named` are padded to their longest."""
+    plain, pad = Cuts(cuts.bounds, cuts.name), next(iter(named.values())).pad
+    axes = [named.get(axis) or Geometry(sizes, plain, PLAIN, path) for axis, sizes in enumerate(shapes.T)]
+    fill, sizes = pad_value(pad.value, column.dtype, column.form, path)[()], np.array([each.lengths for each in axes]).T
+    left = np.array([each.pad.side == "left" for each in axes])
+    masks = zip(*(geometry.masks() for geometry in axes), strict=True)
+    for rows, shape in zip(slices(cuts.edges), np.array([each.widths for each in axes]).T, strict=True):
+        items, real = column.items[rows], next(masks)
+        batch = memory.empty((len(items), *shape.tolist()), column.dtype)
+        batch.fill(fill)
+        if batch[0].size < SMALL and not pad.truncate and set(map(type, items)) == {np.ndarray}:
+            batch[_crossed(real)] = np.concatenate(items, axis=None, dtype=column.dtype, casting="unsafe")
+        else:
+            starts = (shape - sizes[rows]) * left
+            for target, item, first, stop in zip(
+                batch, items, starts.tolist(), (starts + sizes[rows]).tolist(), strict=True
+            ):
+                _place(target[tuple(map(slice, first, stop))], item)
+        yield batch
 
 
 def extent(item: Any) -> tuple[int, ...]:
@@ -158,4 +200,4 @@ def _place(target: Array, item: Any) -> None:
         for row, inner in zip(target, item, strict=False):
             _place(row, inner)
     elif (array := to_numpy(item)[0]).size:
-        target[tuple(map(slice, array.shape))] = array
+        target[tuple(map(slice, array.shape))] = array[tuple(map(slice, target.shape))]

@@ -9,11 +9,11 @@ import numpy as np
 from batchloom.columns import memory
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct
 from batchloom.columns.forms import PYTHON, is_array_type, is_tensor_type, to_numpy
-from batchloom.columns.gaps import as_batched
+from batchloom.columns.gaps import Gapped, as_batched, loosened, with_missing
 from batchloom.columns.layout import Path, field_name, layout_of
 from batchloom.columns.pad import Ragged
 from batchloom.columns.snapshot import snapshot
-from batchloom.columns.stacking import PYTHON_DTYPES, split, stack, stack_lists
+from batchloom.columns.stacking import NUMBERS, PYTHON_DTYPES, split, stack, stack_lists
 
 REFERENCED_BYTES = 1 << 16
 """Arrays in a list that are this large stay where they are: stacking would double the memory for little gain."""
@@ -64,6 +64,10 @@ def from_samples(items: Sequence[Any], *, source: bool = False, kept: bool = Tru
     kinds = set(map(type, items))
     if kinds <= {str, bytes, type(None)}:
         return Dense(np.fromiter(items, object, len(items)))
+    if type(None) in kinds and all(issubclass(kind, NUMBERS) for kind in kinds - {type(None)}):
+        present = from_samples([item for item in items if item is not None], source=source)
+        if isinstance(gapped := with_missing(present, np.array([item is not None for item in items])), Gapped):
+            return gapped if source else loosened(gapped)
     column = Objects(items, kept)
     if len(kinds) == 1 and (layout := layout_of(items[0])) is not None:
         if not layout.is_mapping or len(set(map(tuple, items))) == 1:

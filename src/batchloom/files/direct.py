@@ -1,7 +1,7 @@
 """Large records on a local disk, such as images. Past the budget each is read alone, by whichever worker needs it."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import field
 
 import numpy as np
 
@@ -13,9 +13,12 @@ from batchloom.files.catalog import Catalog
 from batchloom.files.compact import gapped
 from batchloom.files.format import Decoded, Fault
 from batchloom.files.formats.binary import Binary
-from batchloom.files.source import as_block
+from batchloom.files.source import FileSource, as_block
 from batchloom.files.streams import read_range
-from batchloom.plan.node import Length, Node, node
+from batchloom.plan.node import (
+    UNSIGNED,
+    node,
+)
 from batchloom.plan.positions import Positions
 
 SMALLEST = 1 << 13
@@ -64,22 +67,11 @@ class ReadRecords(RowStage):
 
 
 @node
-class Direct(Node):
-    kind = "files"
-    stage: ReadRecords
-    identity: Any
-
-    def length(self) -> Length:
-        return len(self.stage.stops)
+class Direct(FileSource):
+    stage: ReadRecords = field(metadata=UNSIGNED)
 
     def read(self, positions: Positions) -> Block:
         return Mapped(self.stage, Ready(Dense(positions.numbers), Origins(positions.numbers, self.stage.names)))
 
-    def options(self) -> Sequence[Any]:
-        return (self.length(),)
-
     def stages(self) -> Sequence[Stage]:
         return self.stage, self.stage.names
-
-    def content(self) -> Any:
-        return self.identity

@@ -17,7 +17,7 @@ MAX_MAPS = 64
 def opened(format: Format, files: Sequence[File]) -> Node:
     catalog, parsed = indexed(format, files)
     if direct.suits(catalog):
-        return direct.Direct(direct.ReadRecords(catalog), catalog.identity())
+        return direct.Direct.of(catalog, direct.ReadRecords(catalog))
     if not catalog.fits and len(files) <= MAX_MAPS and all(map(format.can_map, files, catalog.indexes)):
-        return MappedFiles(PieceCache(catalog))
-    return Files(PieceCache(catalog, parsed))
+        return MappedFiles.of(catalog, PieceCache(catalog))
+    return Files.of(catalog, PieceCache(catalog, parsed))

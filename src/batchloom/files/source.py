@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
+import zlib
 from collections.abc import Hashable, Sequence
+from dataclasses import field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,13 +19,25 @@ from batchloom.blocks.scope import Scope
 from batchloom.blocks.waiting import PATIENCE, Patience
 from batchloom.columns.column import Column, Objects, Rows, pick
 from batchloom.columns.forms import Array
-from batchloom.files.catalog import Names
+from batchloom.files.catalog import Catalog, Names
 from batchloom.files.format import Decoded
 from batchloom.files.piece_cache import POOL, PieceCache
-from batchloom.plan.node import SCAN_ROWS, Length, Node, node
-from batchloom.plan.paging import Paged, Pages
+from batchloom.files.streams import read_range
+from batchloom.plan.alignment import LINES
+from batchloom.plan.facts import Access, Facts, Pairing, source_facts
+from batchloom.plan.node import (
+    SCAN_ROWS,
+    UNSIGNED,
+    VALUES_ONLY,
+    Length,
+    Source,
+    Unknown,
+    node,
+)
+from batchloom.plan.paging import Pages
 from batchloom.plan.positions import Positions
 
+HEAD = 4096
 GATHERED = 1 / 64
 """The share of the budget that one read copies out of the open pieces."""
 
@@ -62,13 +77,10 @@ class Deferred(Block):
     def field(self, name: Hashable) -> Block | None:
         fields = []
         for start in range(0, len(self), self.step):
-            if (
-                field := self.patience.applied(_gathered, self.cache, self.numbers[start : start + self.step]).field(
-                    name
-                )
-            ) is None:
+            part = self.patience.applied(_gathered, self.cache, self.numbers[start : start + self.step])
+            if (alone := part.field(name)) is None:
                 return None
-            fields.append(field)
+            fields.append(alone)
         return join(fields) if fields else None
 
     def merge_key(self) -> Hashable:
@@ -82,16 +94,54 @@ class Deferred(Block):
 
 
 @node
-class Files(Node, Paged):
+class FileSource(Source):
+    """What every way to read files has in common."""
+
     kind = "files"
-    cache: PieceCache
+    catalog: Catalog = field(metadata=UNSIGNED)
+    files: str
+    """Tells these files in this order from others, wherever their folder lies."""
+    columns: tuple[str, ...] | None = field(metadata=VALUES_ONLY)
+
+    @classmethod
+    def of(cls, catalog: Catalog, reader: Any) -> Self:
+        folder = len(os.path.commonprefix([file.name for file in catalog.files]).rpartition("/")[0])  # noqa: RUF071
+        names = [(file.name[folder:].lstrip("/"), file.size) for file in catalog.files]
+        mark = zlib.crc32(read_range(catalog.files[0], 0, HEAD) + ascii(names).encode())
+        return cls(
+            catalog,
+            f"{names[0][0]}{f' and {len(names) - 1} more' * (len(names) > 1)} {mark:08x}",
+            catalog.format.columns,
+            reader,
+        )  # type: ignore[call-arg]
+
+    @cached_property
+    def facts(self) -> Facts:
+        left_out = self.catalog.format.left_out(self.catalog.indexes)
+        return source_facts(Access.AT_RANDOM, self.pages, left_out and Pairing(LINES, left_out))
+
+    @property
+    def pages(self) -> Pages | None:
+        return None
 
     def length(self) -> Length:
-        return self.cache.catalog.rows
+        return self.catalog.rows
+
+    def content(self) -> Any:
+        versioned = all(file.version for file in self.catalog.files)
+        return self.catalog.identity() if versioned else Unknown(self.catalog.identity(), "a file has no version")
+
+    def identity(self) -> Hashable:
+        return tuple(file.name for file in self.catalog.files)
+
+
+@node
+class Files(FileSource):
+    cache: PieceCache = field(metadata=UNSIGNED)
 
     @cached_property
     def pages(self) -> Pages | None:
-        catalog = self.cache.catalog
+        catalog = self.catalog
         if catalog.fits:
             return None
         budget = catalog.format.budget
@@ -102,7 +152,7 @@ class Files(Node, Paged):
     @property
     def source_rows(self) -> int:
         """A large row counts as several, so that a scan plans no more than may be gathered at once."""
-        catalog = self.cache.catalog
+        catalog = self.catalog
         if self.pages is None:
             return 1
         return math.ceil(SCAN_ROWS * catalog.weight / (GATHERED * catalog.format.budget * catalog.rows))
@@ -117,17 +167,11 @@ class Files(Node, Paged):
 
     @cached_property
     def _column(self) -> Column | None:
-        whole = self.cache.all() if self.cache.catalog.fits else None
+        whole = self.cache.all() if self.catalog.fits else None
         return None if whole is None or whole.holes else whole.good
 
-    def options(self) -> Sequence[Any]:
-        return (self.length(),)
-
     def stages(self) -> Sequence[Stage]:
-        return (self.cache.catalog.names,)
-
-    def content(self) -> Any:
-        return self.cache.catalog.identity()
+        return (self.catalog.names,)
 
 
 @node
@@ -139,11 +183,11 @@ class MappedFiles(Files):
         return None
 
     def read(self, positions: Positions) -> Block:
-        names, numbers = self.cache.catalog.names, positions.numbers
+        names, numbers = self.catalog.names, positions.numbers
         parts = locate(numbers, names.file_edges)
         return scattered(
             [(Ready(self.cache.mapped(home).take(rows), Origins(numbers[at], names)), at) for home, at, rows in parts]
         )
 
     def column(self) -> Column | None:
-        return self.cache.mapped(0) if len(self.cache.catalog.files) == 1 else None
+        return self.cache.mapped(0) if len(self.catalog.files) == 1 else None

@@ -80,7 +80,7 @@ class Handover:
                 raise Unheld(
                     TypeError,
                     f"it holds {names} values that fit no one dtype",
-                    "Fill in the missing values, make the field text, or leave it out, with map()",
+                    "Replace missing values with fill(), or make the field text or leave it out with map()",
                 )
 
 

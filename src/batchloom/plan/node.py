@@ -1,4 +1,4 @@
-"""The two node protocols.
+"""The node protocol.
 
 Every node is a *stream*: it yields chunks from a cursor. An *indexed* node can also `read` any
 positions, and is by default streamed by reading them in order.
@@ -6,26 +6,37 @@ positions, and is by default streamed by reading them in order.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
 from batchloom.blocks.block import Block, Stage
-from batchloom.blocks.scope import Scope
+from batchloom.blocks.stages.collate import Collate
 from batchloom.columns.column import Column
-from batchloom.columns.failure import Failure
 from batchloom.order.hashing import stage_key
 from batchloom.plan.chunks import Chunk, Cursor
+from batchloom.plan.facts import Access, Facts, Gives
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Walk
 
 T = TypeVar("T")
 SCAN_ROWS = 16384
 """How many source rows a scan plans at once. It spreads the cost of arithmetic, and no result depends on it."""
+MAX_DEPTH = 1000
+FRAMES = 12
+"""The most that one node adds to the interpreter's stack."""
+
+# A state must match every field of a node, but for those that have one of these as their metadata.
+UNSIGNED = {"signed": "never"}
+VALUES_ONLY = {"signed": "if a later node decides by the data"}
+FREE_IF_LAST = {"signed": "unless only maps follow"}
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def node(kind: type[T]) -> type[T]:
     """Makes a class a value that is compared by identity. mypy keeps it frozen, which costs no time at import."""
     kind.__doc__ = kind.__doc__ or kind.__name__  # or dataclass() works out a signature
@@ -45,52 +56,43 @@ def is_endless(length: Length) -> bool:
     return isinstance(length, NoLength) and length.endless
 
 
-class Job(Stage):
-    """Work on a block whose result a node needs before it can go on, such as a filter's verdicts."""
-
-    def needs(self, block: Block) -> Block:
-        """The part of `block` to call the job on."""
-        return block
-
-    def __call__(self, block: Block, scope: Scope) -> Any:
-        raise NotImplementedError
+def checked_length(length: int) -> int:
+    if length >> 63:
+        raise ValueError(
+            f"a dataset of {length:,} elements is past the limit of 2**63 - 1. For an endless one, repeat()."
+        )
+    return length
 
 
-class Runner(Protocol):
-    """Where a node has its jobs done."""
+class Traits(NamedTuple):
+    """What follows from the facts of a node and of all before it."""
 
-    peeking: bool
-    """Whether this is only a look, which must not use up a one-shot source."""
-
-    def for_peek(self) -> Runner: ...
-
-    def skip(self, failure: Failure, limit: int | None) -> None:
-        """Record a skipped sample."""
-
-    def charge(self, stage: str, seconds: float) -> None:
-        """Record time spent in user code that is not a stage."""
-
-    def opened(self, plan: Node) -> None:
-        """Check a plan that has joined the pass on its way, as the rest were checked at its start."""
-
-    def each(self, job: Job, chunks: Iterator[Chunk], source_rows: int) -> Iterator[tuple[Chunk, Any]]:
-        """`chunks` in pieces, in order, each with the job's result. A row stands for `source_rows` samples."""
-
-
-class Walk(NamedTuple):
-    """One pass over a stream. `size` is how many rows its reader needs at a time."""
-
-    runner: Runner
-    epoch: int = 0
-    size: int = 1
-    by_column: bool = False
-    """Whether its reader works on columns and not on samples. No result depends on it."""
+    indexed: bool
+    seekable: bool
+    """Whether opening it at a cursor skips what lies before, rather than reading through it."""
+    batched: bool
+    depth: int
 
 
 @node
 class Node:
     kind: ClassVar[str]
     """The operation's name, in messages and in saved states."""
+
+    @property
+    def facts(self) -> Facts:
+        raise NotImplementedError(f"{type(self).__name__} must state its facts")
+
+    @cached_property
+    def traits(self) -> Traits:
+        (access, gives, *_), before = self.facts, [parent.traits for parent in self.parents]
+        stored = access is Access.STORED
+        return Traits(
+            stored or (access is Access.AT_RANDOM and all(each.indexed for each in before)),
+            stored or (access is not Access.FROM_THE_START and all(each.seekable for each in before)),
+            gives is Gives.BATCHES or (gives is not Gives.NEW and any(each.batched for each in before)),
+            _with_room(1 + max((each.depth for each in before), default=0)),
+        )
 
     @property
     def parents(self) -> Sequence[Node]:
@@ -106,20 +108,6 @@ class Node:
 
     def length(self) -> Length:
         raise NotImplementedError
-
-    @property
-    def indexed(self) -> bool:
-        return all(parent.indexed for parent in self.parents)
-
-    @property
-    def seekable(self) -> bool:
-        """Whether opening it at a cursor skips what lies before, rather than reading through it."""
-        return all(parent.seekable for parent in self.parents)
-
-    @property
-    def batched(self) -> bool:
-        """Whether its elements are batches."""
-        return any(parent.batched for parent in self.parents)
 
     @property
     def source_rows(self) -> int:
@@ -146,33 +134,59 @@ class Node:
         """This node over `shuffle(parent)`, if that is a full shuffle and this node cannot take one itself."""
         return None
 
-    def options(self) -> Sequence[Any]:
-        """What decides its order and count, besides its seed and parents, as JSON."""
-        return ()
+    def in_order(self) -> Node:
+        """The same rows, less a last reordering."""
+        return self
 
     def stages(self) -> Sequence[Stage]:
         return ()
 
-    def for_pass(self) -> Self:
-        """This node with whatever is read live, such as a length, fixed for one pass."""
+    def for_pass(self, seed: int) -> Self:
+        """This node with whatever is read live, such as a length, fixed for one pass of a loader with this seed."""
         return self
 
-    def prepare(self, runner: Runner) -> None:
+    def prepare(self, walk: Walk) -> None:
         """Do what must be done before the first row, such as filling a cache."""
         for parent in self.parents:
-            parent.prepare(runner)
+            parent.prepare(walk)
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}  # without cached properties
 
+
+def _with_room(depth: int) -> int:
+    """Each node calls the one before it, so a deep plan needs more of a stack than Python allows by default."""
+    if depth > MAX_DEPTH:
+        raise ValueError(
+            f"this plan is more than the limit of {MAX_DEPTH:,} operations deep. Join neighbouring maps or filters "
+            "into one function, and concatenate() all parts before the operations that they share."
+        )
+    if depth > 32 and sys.getrecursionlimit() < 1000 + FRAMES * depth:
+        sys.setrecursionlimit(1000 + FRAMES * depth)
+    return depth
+
+
+class Unknown(NamedTuple):
+    """Content that may change though what is `known` of it does not."""
+
+    known: Any
+    reason: str
+
+
+@node
+class Source(Node):
     def content(self) -> Any:
-        """A source's data, or what stands for it, so that a disk cache can tell when it has changed."""
+        """Its data, or what stands for that, so that a disk cache can tell when it has changed."""
         return None
+
+    def identity(self) -> Hashable:
+        """Equal for sources whose rows are the same samples."""
+        return self
 
 
 @node
 class Unary(Node):
-    parent: Node
+    parent: Node = field(metadata=UNSIGNED)
 
     @property
     def parents(self) -> Sequence[Node]:
@@ -187,7 +201,7 @@ class Unary(Node):
 
 @node
 class Nary(Node):
-    sources: Sequence[Node]
+    sources: Sequence[Node] = field(metadata=UNSIGNED)
 
     @property
     def parents(self) -> Sequence[Node]:
@@ -198,24 +212,27 @@ class Nary(Node):
 
 
 class Seeded:
-    """A node that draws. Its `seed` is None until a pass gives it one."""
+    """A node that draws, or that seeds plans which it opens. Its `seed` is None until a pass gives it one."""
 
     kind: ClassVar[str]
     seed: int | None
-    draws: ClassVar[bool] = True
-    """False if it only hands seeds on, to plans that it opens."""
-    orders: ClassVar[bool] = True
-    """Whether its draws decide which rows come where."""
-
-    @property
-    def redraws(self) -> bool:
-        """Whether it draws anew in each epoch."""
-        return True
 
     @property
     def key(self) -> int:
         assert self.seed is not None
         return stage_key(self.kind, self.seed)
+
+
+class Batching:
+    """What ranks and specs must know of a node that gives batches."""
+
+    @property
+    def collate(self) -> Collate:
+        raise NotImplementedError
+
+    def batched_rows(self) -> int | None:
+        """How many rows all its batches have, if that is known."""
+        return None
 
 
 def count_of(plan: Node) -> int:

@@ -1,4 +1,4 @@
-"""Data that is cheap to read only a page at a time, such as a file past its budget, and what plans make of it."""
+"""Data that is cheap to read only a page at a time, such as a file past its budget."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -10,15 +10,6 @@ from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of
 from batchloom.order.hashing import fold, uniform
 from batchloom.order.permutation import permutation
-from batchloom.plan.node import Node, count_of
-from batchloom.plan.ops.batch import Batch
-from batchloom.plan.ops.combine import Concatenate, Zip
-from batchloom.plan.ops.filter import Sifted
-from batchloom.plan.ops.map import Map
-from batchloom.plan.ops.repeat import Repeat
-from batchloom.plan.ops.select import Select
-from batchloom.plan.ops.slice import Slice
-from batchloom.plan.ops.sliding import Slide
 
 
 class Pages(NamedTuple):
@@ -56,53 +47,29 @@ class Pages(NamedTuple):
         return pages, np.append(np.flatnonzero(np.diff(pools, prepend=-1)), len(pages))
 
 
-class Paged:
-    """A source that may have pages."""
-
-    @property
-    def pages(self) -> Pages | None:
-        raise NotImplementedError
-
-
 def is_scan(numbers: Array) -> bool:
     """Whether a read looks like a step through the rows in order, so that it pays to read ahead."""
     return len(numbers) > 1 and bool((numbers[1:] > numbers[:-1]).all())
 
 
-def pages_of(plan: Node) -> Pages | None:
-    """The pages of an indexed plan that ends, in its own row numbers; None if any order is as good as another."""
-    if isinstance(plan, Paged):
-        return plan.pages
-    if isinstance(plan, Concatenate):
-        return _end_to_end(plan.sources)
-    if isinstance(plan, Repeat):
-        return _end_to_end([plan.parent] * plan.count) if plan.count and pages_of(plan.parent) else None
-    if isinstance(plan, Zip):
-        finite = (each for each in plan.sources if isinstance(each.length(), int))
-        pages = next(filter(None, map(pages_of, finite)), None)
-        return pages and pages._replace(edges=np.minimum(pages.edges, count_of(plan)))
-    if not isinstance(plan, Map | Slice | Select | Sifted | Batch | Slide) or not isinstance(plan.parent.length(), int):
-        return None
-    pages = pages_of(plan.parent)
-    if pages is None or isinstance(plan, Map):
-        return pages
-    if isinstance(plan, Slice):
-        return pages._replace(edges=(-((plan.start - pages.edges) // plan.step)).clip(0, count_of(plan)))
-    if isinstance(plan, Batch | Slide):  # an element that lies across two pages costs a little more, and no error
-        edges = (pages.edges / max(1, pages.edges[-1]) * count_of(plan)).astype(np.int64)
-        return pages._replace(edges=edges)
-    rows = plan.indices if isinstance(plan, Select) else plan.found[0] if plan.found else None
-    if rows is None or (rows[1:] < rows[:-1]).any():
-        return None
-    return pages._replace(edges=rows.searchsorted(pages.edges))
+def same_pages(pages: Pages) -> Pages:
+    return pages
 
 
-def _end_to_end(plans: Sequence[Node]) -> Pages | None:
-    found = [pages_of(plan) if isinstance(plan.length(), int) else None for plan in plans]
-    real = [pages for pages in found if pages is not None]
-    if not real or not all(isinstance(plan.length(), int) for plan in plans):
-        return None
-    parts = [pages or _like(real[0], count_of(plan)) for plan, pages in zip(plans, found, strict=True)]
+def chosen_pages(rows: Array, pages: Pages) -> Pages | None:
+    """Those of a dataset that has only these `rows`."""
+    return None if (rows[1:] < rows[:-1]).any() else pages._replace(edges=rows.searchsorted(pages.edges))
+
+
+def grouped_pages(count: int, pages: Pages) -> Pages:
+    """Those of `count` runs of rows. One that lies across two pages costs a little more, and no error."""
+    return pages._replace(edges=(pages.edges / max(1, pages.edges[-1]) * count).astype(np.int64))
+
+
+def joined_pages(found: Sequence[Pages | None], lengths: Sequence[int]) -> Pages:
+    """Those of datasets end to end, of which at least one has pages."""
+    example = next(filter(None, found))
+    parts = [pages or _like(example, length) for length, pages in zip(lengths, found, strict=True)]
     firsts = offsets_of(np.array([len(part.weights) for part in parts])).tolist()
 
     def warm(wanted: Sequence[int]) -> None:

@@ -1,25 +1,34 @@
 """Side reads: what an operation must know of its rows, from one field alone where that can be had."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from batchloom.blocks.block import Block, Effort, Ready
-from batchloom.blocks.combined import Zipped, join
+from batchloom.blocks.block import Block, Effort, Mapped, Ready
+from batchloom.blocks.combined import Zipped
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
-from batchloom.blocks.stages.by_column import fields_of
+from batchloom.blocks.stages.by_column import field_of
+from batchloom.blocks.stages.per_sample import PerSample
 from batchloom.columns.column import Column, Dense, Objects, good_rows, object_array
 from batchloom.columns.failure import Failure
 from batchloom.columns.forms import Array
-from batchloom.columns.layout import Layout
+from batchloom.columns.layout import Layout, field_name
 from batchloom.columns.tables import to_tree
-from batchloom.plan.node import SCAN_ROWS, Job, Node, count_of
+from batchloom.plan.chunks import Chunk
+from batchloom.plan.graph import bind, derived_seeds
+from batchloom.plan.node import (
+    SCAN_ROWS,
+    Node,
+    count_of,
+)
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Job
 from batchloom.plan.windowed import Notes, Noting, Window
 
 FAILURE = "failure"
+PLAIN = {str, bytes, int, bool, type(None)}
 
 
 class NoteTaker(Job):
@@ -65,13 +74,11 @@ def failures_in(window: Window) -> dict[int, Failure]:
     return {} if note is None else {row: note[row] for row in np.flatnonzero(note).tolist()}
 
 
-def after_failures(window: Window, failures: dict[int, Failure], outputs: Block | None) -> Block | None:
+def after_failures(window: Window, failures: dict[int, Failure], outputs: Block | None) -> list[Block]:
     """`outputs`, preceded by the failures that nothing has skipped yet, as elements of their own."""
     raised = {row: failure for row, failure in sorted(failures.items()) if not failure.skipped}
-    if not raised:
-        return outputs
-    block = Ready(Objects([*raised.values()]), window.rows.origins.take(np.array([*raised])))
-    return block if outputs is None else join([block, outputs])
+    blocks = [Ready(Objects([*raised.values()]), window.rows.origins.take(np.array([*raised])))] if raised else []
+    return [*blocks, *([] if outputs is None else [outputs])]
 
 
 class Labeller(NoteTaker):
@@ -82,8 +89,7 @@ class Labeller(NoteTaker):
         self.field = field
 
     def notes(self, column: Column, origins: Origins) -> Notes:
-        whole = fields_of(column, self.field)
-        return {"label": comparable(whole.fields[whole.layout.position(self.field)])}
+        return {"label": comparable(field_of(column, self.field))}
 
     def no_notes(self) -> Notes:
         return {"label": np.empty(0, object)}
@@ -91,9 +97,12 @@ class Labeller(NoteTaker):
 
 def comparable(column: Column) -> Array:
     """One value for each row: numbers as they are, and anything else as a hashable object."""
-    if isinstance(column, Dense) and column.array.ndim == 1 and column.array.dtype.kind in "biuOM":
-        return column.gather()
-    return object_array(list(map(_hashable, _listed(to_tree(column)))))
+    if isinstance(column, Dense) and column.array.ndim == 1 and column.array.dtype.kind in "biufM":
+        if column.array.dtype.kind in "biu" or not (column.view() != column.view()).any():
+            return column.gather()
+    values = _listed(to_tree(column))
+    values = values if isinstance(values, list) else list(column.samples())
+    return object_array(values if set(map(type, values)) <= PLAIN else list(map(_hashable, values)))
 
 
 def _listed(values: Any) -> Any:
@@ -102,9 +111,59 @@ def _listed(values: Any) -> Any:
 
 def _hashable(value: Any) -> Hashable:
     value = _listed(value)
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return tuple(map(_hashable, value))
     return None if value != value else value  # every NaN is the same label
+
+
+def in_order(labels: Iterable[Any], field: Any) -> list[Any]:
+    """The distinct labels that are not missing, sorted."""
+    try:
+        return sorted(set(labels) - {None})
+    except TypeError as error:
+        name = "the keys" if callable(field) else field_name((field,))
+        raise TypeError(f"cannot sort the values of {name}: {error}. Give them one type with map().") from None
+
+
+def field_values(chunks: Iterable[Chunk], field: Any, name: str) -> Iterator[tuple[Column, list[int]]]:
+    """Portions of a field, or of a function's results, each with the numbers of the skipped rows that it lacks."""
+    start, step = 0, 16
+    for block in (chunk.block for chunk in chunks):
+        alone = None if callable(field) else block.field(field)
+        block, first = Mapped(PerSample(name, field), block) if callable(field) else block, 0
+        while first < len(block):
+            rows = slice(first, min(len(block), first + (step if alone is None or alone.effort else len(block))))
+            column = (block if alone is None else alone).take(rows).compute(scope := Scope())
+            size = max(scope.peak_bytes, len(column) * column.row_bytes())
+            for failure in (failures := column.failures()).values():
+                if not failure.skipped:
+                    raise failure.to_raise()
+            column = column.take(good_rows(len(column), failures)) if failures else column
+            if alone is None and not callable(field) and len(column):
+                column = field_of(column, field)
+            yield column, [start + first + row for row in failures]
+            first, step = (
+                rows.stop,
+                max(1, min(4 * step, (rows.stop - first) * (1 << 23) // size + 1 if size else step)),
+            )
+        start += len(block)
+
+
+def all_labels(plan: Node, field: Any, name: str, epoch: int = 0) -> tuple[Array, list[int]]:
+    """The labels of the samples of an indexed plan, and the numbers of the skipped ones, whose labels are None."""
+    plan, count = bind(plan, derived_seeds(plan, 0)), count_of(plan)
+    step = max(1, 4 * SCAN_ROWS // plan.source_rows)
+    reads = (Positions(np.arange(start, min(start + step, count)), epoch) for start in range(0, count, step))
+    parts = [
+        (comparable(column) if len(column) else None, holes)
+        for column, holes in field_values((Chunk(plan.read(each), int) for each in reads), field, name)
+    ]
+    found, holes = [part for part, _ in parts if part is not None], [hole for _, holes in parts for hole in holes]
+    if not holes and len({part.dtype for part in found}) == 1:
+        return np.concatenate(found), holes
+    labels = np.full(count, None)
+    labels[good_rows(count, holes)] = np.concatenate([np.empty(0, object), *(part.astype(object) for part in found)])
+    return labels, holes
 
 
 def label_codes(plan: Node, labels: Any, name: str, epoch: int = 0) -> Array:
@@ -112,23 +171,14 @@ def label_codes(plan: Node, labels: Any, name: str, epoch: int = 0) -> Array:
 
     `labels` names a field, or holds one label for each sample.
     """
-    count = count_of(plan)
-    if not isinstance(labels, str | int):
-        values = comparable(Objects(list(_listed(labels)))) if count else np.empty(0, object)
-        if len(values) != count:
-            raise ValueError(f"{name}= holds {len(values)} labels, but the dataset has {count} samples")
-        return _codes(values)
-    job, parts, holes, start, step = Labeller(name, labels), [np.empty(0, bool)], [], 0, 16
-    while start < count:
-        scope, stop = Scope(), min(start + step, count)
-        notes = job(job.needs(plan.read(Positions(np.arange(start, stop), epoch))), scope).notes
-        for row in np.flatnonzero(notes.get(FAILURE, ())).tolist():
-            if not notes[FAILURE][row].skipped:
-                raise notes[FAILURE][row].to_raise()
-            holes.append(start + row)
-        parts.append(notes["label"])
-        start, step = stop, max(1, min(4 * SCAN_ROWS, step * (1 << 23) // (scope.peak_bytes + 1), 4 * step))
-    codes = _codes(np.concatenate(parts[1:] or parts))
+    if isinstance(labels, str | int):
+        values, holes = all_labels(plan, labels, name, epoch)
+    else:
+        values, holes = comparable(Objects(list(_listed(labels)))) if len(labels) else np.empty(0, object), []
+        if len(values) != count_of(plan):
+            raise ValueError(f"{name}= holds {len(values)} labels, but the dataset has {count_of(plan)} samples")
+    values[holes] = 0  # what a skipped sample's label counts as decides the numbers of the others
+    codes = _codes(values)
     codes[holes] = -1
     return codes
 
@@ -138,5 +188,6 @@ def _codes(labels: Array) -> Array:
     if labels.dtype != object:
         _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
         return np.argsort(np.argsort(first)).take(codes)
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.int64)
+    values = labels.tolist()
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))

@@ -1,73 +1,85 @@
 """Plans that would run, and quietly do what nobody wants."""
 
-import warnings
+from typing import Any
 
-from batchloom.plan.graph import nodes, seeded, unsettled
+from batchloom.plan.facts import By, Gives, Neighbours
+from batchloom.plan.graph import judged, nodes, unsettled
 from batchloom.plan.node import Node, is_endless
-from batchloom.plan.ops.mix import Mix
-from batchloom.plan.ops.repeat import Repeat
-from batchloom.plan.ops.slice import Shard
+
+LEAK = "so validation data would leak into training"
 
 
-def check_fixed_order(plan: Node, operation: str) -> None:
-    stage = unsettled(plan)
+def check_fixed_order(operation: str, plan: Node) -> None:
+    """For an operation that picks samples by their places."""
+    stage: Any = unsettled(plan)
     if stage is None:
         return
-    if stage.redraws:
-        fix = ", or use shuffle(seed=..., reshuffle=False)" if stage.kind == "shuffle" else ""
+    after = f"{operation}() after {stage.kind}()"
+    if stage.facts.gives is Gives.DRAWN:
         raise ValueError(
-            f"{operation}() after {stage.kind}() would pick other samples in every epoch, "
-            f"so validation data would leak into training. Put {operation}() first{fix}."
+            f"{after} and a stage that goes by its draws, such as a filter, would pick other samples in every epoch, "
+            f"{LEAK}. Put {operation}() first."
         )
+    if By.EPOCH in stage.facts.order:
+        fix = ", or use shuffle(seed=..., reshuffle=False)" if stage.kind == "shuffle" else ""
+        raise ValueError(f"{after} would pick other samples in every epoch, {LEAK}. Put {operation}() first{fix}.")
     raise ValueError(
-        f"{operation}() after {stage.kind}() with no seed would pick other samples in every loader, "
-        f"so validation data would leak into training. Pass {stage.kind}(seed=...)."
+        f"{after} with no seed would pick other samples in every loader, {LEAK}. Pass {stage.kind}(seed=...)."
     )
+
+
+def check_no_draws(operation: str, plan: Node) -> None:
+    """For an operation that looks at its samples once."""
+    if (stage := unsettled(plan, values=True)) is not None:
+        fix = "" if By.EPOCH in stage.facts.order or stage.facts.gives is Gives.DRAWN else ", or give that a seed"
+        raise ValueError(
+            f"{operation}() after {stage.kind}() would keep one draw for all epochs. "
+            f"Put {operation}() before {stage.kind}(){fix}."
+        )
 
 
 def check_cacheable(plan: Node) -> None:
     if is_endless(plan.length()):
         raise ValueError("an endless dataset cannot be cached. Put cache() before repeat().")
-    if (stage := unsettled(plan, orders_only=False)) is not None:
-        fix = "" if stage.redraws else ", or give that a seed"
-        raise ValueError(
-            f"cache() after {stage.kind}() would keep one draw for all epochs. Put cache() before {stage.kind}(){fix}."
-        )
+    check_no_draws("cache", plan)
 
 
 def check_flattenable(plan: Node) -> None:
-    if (stage := unsettled(plan, orders_only=False)) is not None:
+    if (stage := unsettled(plan, values=True)) is not None:
         raise ValueError(
             f"flat_map() cannot give the {stage.kind}() of an inner dataset its seed and epoch, so ranks and resumed "
             "runs would differ. Use interleave(fn, cycle_length=1), which does."
         )
 
 
-def warn_of_repeats(plan: Node) -> None:
-    """Parts are disjoint by position, which is not enough where a sample has several."""
+def check_same_on_every_rank(plan: Node, seeded: bool = False) -> None:
+    """A loader that is `seeded` gives a seed to each node that has none."""
+    each: Any
     for each in nodes(plan):
-        if repeats(each):
-            warnings.warn(
-                f"split() after {each.kind}() may put copies of one sample in several parts, so that validation data "
-                "leaks into training. Split first, or pass group= with a field that identifies a sample.",
-                stacklevel=3,
-            )
-            return
-
-
-def repeats(each: Node) -> bool:
-    """Whether it may pass over a source again within an epoch."""
-    return (isinstance(each, Repeat) and each.count != 1) or (isinstance(each, Mix) and each.until == "all")
-
-
-def check_same_on_every_rank(plan: Node) -> None:
-    for stage in seeded(plan):
-        if stage.draws and stage.orders and stage.seed is None:
+        facts = each.facts
+        if By.CHANCE in facts.order:
             raise ValueError(
-                f"cannot shard after {stage.kind}() with no seed: each rank would draw its own order, so samples "
-                f"would be lost and repeated. Pass the same seed on every rank, to {stage.kind}() or to the DataLoader."
+                f"cannot shard after a {each.kind} that draws from torch's global generator: each rank would draw its "
+                "own order, so samples would be lost and repeated. Use shuffle=True or sample(), with a seed, or give "
+                f"the {each.kind} a generator= that has the same seed on every rank."
+            )
+        orders = By.SEED in facts.order or (facts.gives is Gives.DRAWN and each in judged(plan))
+        if orders and each.seed is None and not seeded:
+            raise ValueError(
+                f"cannot shard after {each.kind}() with no seed: each rank would draw its own order, so samples "
+                f"would be lost and repeated. Pass the same seed on every rank, to {each.kind}() or to the DataLoader."
             )
 
 
-def shards(plan: Node) -> list[Shard]:
-    return [each for each in nodes(plan) if isinstance(each, Shard)]
+def shares(plan: Node) -> list[Node]:
+    """The nodes that give one rank's share."""
+    return [each for each in nodes(plan) if By.RANK in each.facts.order]
+
+
+def parting(plan: Node, kinds: tuple[Neighbours, ...] = (Neighbours.PARTED, Neighbours.GROUPED)) -> Node | None:
+    """The node through which neighbouring rows of `plan` are no longer those that were neighbours, or None."""
+    neighbours = plan.facts.neighbours
+    if neighbours in kinds or neighbours is Neighbours.NEW:
+        return None if neighbours is Neighbours.NEW else plan
+    kinds = (Neighbours.PARTED,) if neighbours is Neighbours.SORTED else kinds
+    return next(filter(None, (parting(parent, kinds) for parent in plan.parents)), None)

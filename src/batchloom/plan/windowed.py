@@ -6,7 +6,7 @@ the last one carried over. The cursor is the window, the carry and the number of
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,7 +19,8 @@ from batchloom.blocks.scope import Scope
 from batchloom.columns.column import Column, Rows, pick
 from batchloom.columns.forms import Array
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape, stream_too_short
-from batchloom.plan.node import Job, Length, NoLength, Unary, Walk, is_endless, node
+from batchloom.plan.node import Length, NoLength, Unary, is_endless, node
+from batchloom.plan.walk import Job, Walk
 
 Notes = dict[Hashable, Array]
 """What an operation has to know of its inputs, such as their lengths: arrays with one entry a row."""
@@ -79,7 +80,7 @@ class Window(NamedTuple):
 
 
 class Step(NamedTuple):
-    outputs: Block | None
+    outputs: Iterable[Block]
     carry: Array = NOTHING
     """Rows of the window to hand on: ascending, unless the operation can `recall` them."""
     memo: Any = None
@@ -89,10 +90,6 @@ class Step(NamedTuple):
 class Windowed(Unary):
     recalls: ClassVar[bool] = False
     """Whether the carry follows from counts alone, so that a cursor need not list it."""
-
-    @property
-    def indexed(self) -> bool:
-        return False
 
     def length(self) -> Length:
         length = self.parent.length()
@@ -153,10 +150,11 @@ class Windowed(Unary):
                 sources = [sources[which] for which in np.flatnonzero(open_).tolist()]
             else:
                 carry, numbers, sources = [], NOTHING, []
-            made = 0 if outputs is None else len(outputs)
-            if outputs is not None and skip < made:
-                yield Chunk(outputs, place).cut(skip, made)
-            skip = max(0, skip - made)
+            made = 0
+            for block in outputs:
+                if skip < len(block):
+                    yield Chunk(block, place, made).cut(skip, len(block))
+                made, skip = made + len(block), max(0, skip - len(block))
 
     def _inputs(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
         job = self.job()
@@ -165,8 +163,11 @@ class Windowed(Unary):
         if job is None:
             yield from (chunk.holding(Noted(chunk.block, {})) for chunk in chunks)
             return
-        for chunk, (notes, column) in walk.runner.each(job, chunks, self.parent.source_rows):
-            yield chunk.holding(Noted(chunk.block if column is None else Ready(column, chunk.block.origins), notes))
+        for chunk, noting in walk.runner.each(job, chunks, self.parent.source_rows):
+            yield chunk.holding(self.noted(chunk.block, noting, walk))
+
+    def noted(self, block: Block, noting: Noting, walk: Walk) -> Noted:
+        return Noted(block if noting.column is None else Ready(noting.column, walk.origins(block)), noting.notes)
 
     def _restore(
         self, walk: Walk, start: int, inner: Cursor, anchors: list[Any]
@@ -181,7 +182,7 @@ class Windowed(Unary):
         for first, cursor, offsets in anchors:
             wanted = np.sort(numbers) if self.recalls else first + np.array(offsets)
             found.append(wanted)
-            tape.seek(first, cursor, self.seekable)
+            tape.seek(first, cursor, self.traits.seekable)
             while len(wanted):
                 if not tape.fill(1):
                     raise stream_too_short()
@@ -191,7 +192,7 @@ class Windowed(Unary):
                 parts.append(chunk.block.take(wanted[:here] - row))
                 sources.append((row, chunk.places()))
                 wanted = wanted[here:]
-        tape.seek(start, inner, self.seekable)
+        tape.seek(start, inner, self.traits.seekable)
         carry, ascending = join(parts), np.concatenate(found)
         if self.recalls:
             return tape, [carry.take(ascending.searchsorted(numbers))], numbers, sources
@@ -230,16 +231,18 @@ def fixed_window(tape: Tape, size: int) -> tuple[int, bool]:
     return min(buffered, size), buffered < size
 
 
-def budget_window(tape: Tape, size: int, note: Hashable, budget: int) -> tuple[int, bool]:
-    """At most `size` rows, ending with the one that brings the sum of a note to `budget`."""
-    count = total = seen = 0
+def budget_window(tape: Tape, size: int, budgets: Mapping[Hashable, int]) -> tuple[int, bool]:
+    """At most `size` rows, ending with the one that brings the sum of any note to its budget."""
+    count, seen, left = 0, 0, dict(budgets)
     while count < size:
         if tape.fill(count + 1) == count:
             return count, True
         block = tape.chunks[seen].block
         assert isinstance(block, Noted)
-        sums = total + block.notes[note][: size - count].cumsum()
-        if sums[-1] >= budget:
-            return count + int(sums.searchsorted(budget)) + 1, False
-        count, total, seen = count + len(sums), int(sums[-1]), seen + 1
+        rows = min(len(block), size - count)
+        sums = {note: block.notes[note][:rows].cumsum() for note in left if note in block.notes}
+        if (reached := min((int(each.searchsorted(left[note])) for note, each in sums.items()), default=rows)) < rows:
+            return count + reached + 1, False
+        left.update((note, left[note] - int(each[-1])) for note, each in sums.items())
+        count, seen = count + rows, seen + 1
     return count, False

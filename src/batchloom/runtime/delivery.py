@@ -1,6 +1,7 @@
 """A pass on its way to the loop, and how much of it the loop has received."""
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from batchloom.runtime.passes import Pass
@@ -22,6 +23,18 @@ class Delivery:
 
     def __init__(self, source: Pass, handover: Receiver | None) -> None:
         self.source, self.handover = source, handover
+        self._elements: Callable[[], Any] = lambda: None
+
+    def begin(self) -> Iterator[Any]:
+        """The elements. Their reader alone keeps them alive, so that the pass ends when it is dropped."""
+        self._elements = weakref.ref(elements := iter(self))
+        return elements
+
+    def close(self) -> None:
+        """End the pass between two elements, as if it had no more."""
+        if (elements := self._elements()) is not None:
+            elements.close()
+        self.source.runner.close()
 
     @property
     def steps(self) -> int:
@@ -68,9 +81,9 @@ class Ahead(Delivery):
         return self.places[bool(unused)]
 
     def __iter__(self) -> Iterator[Any]:
-        return self.source.runner.meter.timed(self._elements())
+        return self.source.runner.meter.timed(self._copied())
 
-    def _elements(self) -> Iterator[Any]:
+    def _copied(self) -> Iterator[Any]:
         from batchloom.runtime.overlap import overlapped  # its threads are slow to import
 
         source, handover = self.source, self.handover

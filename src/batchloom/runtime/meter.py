@@ -79,6 +79,6 @@ class Meter:
             return f"Threads take turns at Python code such as {slowest}. Try worker_type='process'."
         if self.workers < cores and cores > 1:
             return f"Pass num_workers={cores} to share {slowest} among the cores."
-        if not owner.batched and unsettled(owner, orders_only=False) is None:
+        if not owner.traits.batched and unsettled(owner, values=True) is None:
             return f"Put cache() after {slowest}, so that it runs once and not in every epoch."
         return f"Make {slowest} cheaper: move what is not random before shuffle(), and cache() it there."

@@ -9,13 +9,17 @@ from batchloom.blocks.block import Block
 from batchloom.blocks.scope import Scope
 from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold, stage_key
+from batchloom.plan import version_1
 from batchloom.plan.chunks import Chunk
-from batchloom.plan.graph import for_pass
-from batchloom.plan.node import Node, Walk
+from batchloom.plan.graph import bind, for_pass
+from batchloom.plan.node import Node
+from batchloom.plan.signature import signature
+from batchloom.plan.traps import check_same_on_every_rank
+from batchloom.plan.walk import Aside, Walk
 from batchloom.runtime.placement import Placement
 from batchloom.runtime.ranks import Ranks, deal, filler
 from batchloom.runtime.runner import TaskRunner
-from batchloom.runtime.state import Place, signature
+from batchloom.runtime.state import Place
 
 INLINE, ALONE = Placement(), Ranks()
 
@@ -23,7 +27,7 @@ INLINE, ALONE = Placement(), Ranks()
 def prepare(plan: Node, placement: Placement = INLINE) -> Node:
     """`plan`, with its caches filled."""
     with closing(TaskRunner(plan, placement)) as runner:
-        plan.prepare(runner)
+        plan.prepare(Walk(runner, bind))
     return plan
 
 
@@ -39,10 +43,11 @@ class Pass:
         ranks: Ranks = ALONE,
         peeking: bool = False,
     ) -> None:
-        self.plan, self.start, self.ranks = prepare(for_pass(plan), placement), start, ranks
-        self.runner = TaskRunner(self.plan, placement, fold(stage_key("workers", seed), start.epoch), peeking)
-        self.runner.skipped_before = start.skipped
-        self.runner.needs_seeds = ranks.unseeded and ranks.world > 1
+        self.plan, self.start, self.ranks = prepare(for_pass(plan, seed), placement), start, ranks
+        self.runner = TaskRunner(self.plan, placement, fold(stage_key("workers", seed), start.epoch), start.skipped)
+        self.walk = Walk(self.runner, bind if start.begun > 1 else version_1.bind, start.epoch, peeking=peeking)
+        if ranks.unseeded and ranks.world > 1:
+            self.walk = self.walk.checking(check_same_on_every_rank)
         self.chunk: Chunk | None = None
         self.earlier = self.taken = 0
         """The steps taken in earlier chunks, and in this one."""
@@ -58,17 +63,16 @@ class Pass:
     def place(self) -> Place:
         if self.chunk is None:
             return self.start
-        epoch, step, skipped, _ = self.start
-        return Place(
-            epoch, step + self.steps * self.ranks.world, skipped + len(self.runner.failures), self.chunk.at(self.taken)
-        )
+        epoch, step, _, _, begun = self.start
+        step += self.steps * self.ranks.world
+        return Place(epoch, step, self.runner.skipped.count, self.chunk.at(self.taken), begun)
 
     def __iter__(self) -> Iterator[Any]:
         return self.runner.meter.timed(self.untimed())
 
     def untimed(self) -> Iterator[Any]:
-        (epoch, step, _, cursor), (rank, world, *_), runner = self.start, self.ranks, self.runner
-        chunks = deal(self.plan, Walk(runner, epoch), cursor, self.ranks)
+        step, (rank, world, *_), runner, skipped = self.start.step, self.ranks, self.runner, self.runner.skipped
+        chunks = deal(self.plan, self.walk, self.start.cursor, self.ranks)
         try:
             for chunk, rows in runner.each(None, chunks, self.plan.source_rows, range(step + rank, 1 << 62, world)):
                 self.chunk, self.earlier, self.taken = chunk, self.steps, 0
@@ -82,7 +86,7 @@ class Pass:
                         self.taken += 1
                         if world == 1:
                             continue
-                    runner.failed_again = 0
+                    skipped.failed_again = 0
                     yield row
         finally:
             runner.close()
@@ -101,7 +105,7 @@ class Pass:
     @cached_property
     def _filler(self) -> Block | None:
         """The first batch of the epoch that has a sample, with every row marked invalid."""
-        for chunk in self.plan.chunks(Walk(self.runner.for_peek(), self.start.epoch), None):
+        for chunk in self.plan.chunks(self.walk._replace(runner=Aside(), peeking=True), None):
             for row in range(len(chunk.block)):
                 block = filler(chunk.block.take(slice(row, row + 1)))
                 if type(next(block.rows(Scope()))) is not Failure:

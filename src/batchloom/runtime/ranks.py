@@ -12,8 +12,9 @@ from batchloom.blocks.grouped import Grouped
 from batchloom.blocks.stages.collate import Collate
 from batchloom.columns.kernels import offsets_of
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape, stream_too_short
-from batchloom.plan.node import Node, Walk
+from batchloom.plan.node import Node
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Walk
 
 
 class Ranks(NamedTuple):
@@ -83,7 +84,7 @@ def _mine(chunk: Chunk, ranks: Ranks) -> Chunk:
 def _check_tail(plan: Node, walk: Walk, world: int) -> None:
     """Raise now what the end of the epoch would, if the plan can tell."""
     length = plan.length()
-    if plan.indexed and isinstance(length, int) and length % world:
+    if plan.traits.indexed and isinstance(length, int) and length % world:
         last = np.arange(max(0, length // world - 1) * world, length)
         _regrouped(plan.read(Positions(last, walk.epoch)), partial(_evened, world, None, []), world)
 

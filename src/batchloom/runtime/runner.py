@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import chain
+from itertools import count as integers
 from time import monotonic
 from typing import Any
 
@@ -11,14 +11,14 @@ from batchloom.blocks.block import Effort
 from batchloom.blocks.scope import Scope
 from batchloom.blocks.threads import available_cores
 from batchloom.columns import memory
-from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold
 from batchloom.plan.chunks import Chunk
 from batchloom.plan.graph import nodes
-from batchloom.plan.node import Job, Node
-from batchloom.plan.traps import check_same_on_every_rank, repeats
+from batchloom.plan.node import Node
+from batchloom.plan.walk import Job
 from batchloom.runtime.meter import Meter
 from batchloom.runtime.placement import Placement, executor
+from batchloom.runtime.skipped import Skipped
 from batchloom.runtime.tasks import Outcome, Session, Task, Ticket
 
 TASK_BYTES = 1 << 23
@@ -26,8 +26,7 @@ TASK_SECONDS = 0.01
 """Long enough to hide the cost of sending a task, short enough to keep workers evenly loaded."""
 TASK_SAMPLES = 4096
 """The most that user code is run on in one task."""
-FRUITLESS = 10_000
-"""After so many repeated failures with nothing given in between, an endless pass would never give anything."""
+_numbers = integers()
 
 
 class Sizer:
@@ -53,60 +52,21 @@ class Sizer:
 class TaskRunner:
     """The `Runner` of one pass. It must be closed."""
 
-    def __init__(self, plan: Node, placement: Placement, key: int = 0, peeking: bool = False) -> None:
-        self.plan, self.placement, self.key, self.peeking = plan, placement, key, peeking
+    def __init__(self, plan: Node, placement: Placement, key: int = 0, skipped_before: int = 0) -> None:
+        self.plan, self.placement, self.key, self.number = plan, placement, key, next(_numbers)
         memory.settle_allocator()
-        self.failures: list[Failure] = []
-        self.skipped_before = 0
-        """How many samples of this epoch were skipped before it was resumed."""
-        self.failed_again = 0
-        """How often a listed sample has failed since the pass last gave an element."""
-        self.needs_seeds = False
-        """Whether ranks share the plan, and the loader has no seed to give its stages."""
-        self.closed = False
+        self.skipped, self.closed = Skipped(plan, skipped_before), False
         workers = placement.executor
         self.meter = Meter(plan, workers.workers, workers.shares_interpreter) if workers else Meter(plan)
         self._session: Session | None = None
-        self._peeks: list[TaskRunner] = []
 
-    def for_peek(self) -> "TaskRunner":
-        self._peeks.append(TaskRunner(self.plan, Placement(), peeking=True))
-        return self._peeks[-1]
-
-    @cached_property
-    def _listed(self) -> set[str] | None:
-        """The failures so far, if the plan can come to a sample again. It then counts once."""
-        return set() if any(map(repeats, nodes(self.plan))) else None
-
-    def skip(self, failure: Failure, limit: int | None) -> None:
-        if self._listed is not None:
-            if str(failure) in self._listed:
-                self.failed_again += 1
-                if limit is None or self.failed_again < FRUITLESS:
-                    return
-                error = failure.to_raise()
-                error.add_note(f"skip_errors(limit={limit}) has found nothing but the same failures for a long time.")
-                raise error
-            self._listed.add(str(failure))
-        self.failures.append(failure)
-        if limit is not None and self.skipped_before + len(self.failures) > limit:
-            error = failure.to_raise()
-            error.add_note(f"skip_errors(limit={limit}) has already skipped that many samples in this epoch.")
-            raise error
-
-    def charge(self, stage: str, seconds: float) -> None:
-        self.meter.stages[stage] += seconds
-
-    def opened(self, plan: Node) -> None:
-        if self.needs_seeds:
-            check_same_on_every_rank(plan)
+    def scope(self, threads: int = 1) -> Scope:
+        return Scope(self.skipped.add, None, self.meter.stages, threads)
 
     def close(self) -> None:
         session, self._session, self.closed = self._session, None, True
         if session is not None:
             session.close()
-        for look in self._peeks:
-            look.close()
 
     def each(
         self, job: Job | None, chunks: Iterator[Chunk], source_rows: int, numbers: range = range(1 << 62)
@@ -135,7 +95,7 @@ class TaskRunner:
             if not away:
                 yield from self._drain(waiting, 0, sizer, job)
                 if job is None and needed.lazy_rows:
-                    yield chunk, needed.rows(Scope(self.skip, None, self.meter.stages))
+                    yield chunk, needed.rows(self.scope())
                     start, numbers = count, numbers[count:]
             while start < count:
                 stop = min(count, start + sizer.next(effort))
@@ -146,7 +106,7 @@ class TaskRunner:
                     waiting.append((piece, effort, self._open().submit(task)))
                     yield from self._drain(waiting, depth - 1, sizer, job)
                 else:
-                    scope = Scope(self.skip, None, self.meter.stages, cores)
+                    scope = self.scope(cores)
                     if job is not None:
                         value, size = job(block, scope), 0
                     elif count > 1:
@@ -181,7 +141,7 @@ class TaskRunner:
             del ticket
             sizer.observe(effort, len(piece.block), outcome.size, outcome.seconds)
             for failure, limit in outcome.skipped:
-                self.skip(failure, limit)
+                self.skipped.add(failure, limit)
             if outcome.error is None or job is None:
                 yield piece, outcome.value
             if outcome.error is not None:
@@ -194,5 +154,5 @@ class TaskRunner:
         self.meter.idle += monotonic() - start
         self.meter.away += outcome.seconds
         for stage, seconds in outcome.stages.items():
-            self.charge(stage, seconds)
+            self.meter.stages[stage] += seconds
         return outcome

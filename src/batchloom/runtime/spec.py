@@ -1,7 +1,6 @@
 """The structure, shapes and dtypes of a plan's elements."""
 
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -11,13 +10,11 @@ from batchloom.columns.column import Dense, Objects
 from batchloom.columns.layout import layout_of
 from batchloom.columns.padding import extent
 from batchloom.columns.stacking import stack
-from batchloom.plan.node import Node
-from batchloom.plan.ops.batch import Batch, batched
-from batchloom.plan.ops.bucket import Bucket
-from batchloom.plan.ops.map import Map
+from batchloom.plan.graph import is_map
+from batchloom.plan.node import Batching, Node
+from batchloom.plan.ops.batch import in_batches_of_one
 from batchloom.runtime.passes import Pass
 from batchloom.runtime.state import Place
-from batchloom.sources.samplers import Sampled
 
 SAMPLES = 64
 
@@ -40,9 +37,9 @@ class Spec:
 
 def element_spec(plan: Node) -> Any:
     """Judged by the first elements. Batches are also tried on single samples, so that padding hides nothing."""
-    if isinstance(plan, Batch) and plan.stage.fn is None:
-        return _first(replace(plan, size=1), (None if plan.stage.last_batch == "keep" else plan.size,))
-    if not plan.batched:
+    if isinstance(plan, Batching) and (collate := plan.collate).fn is None and collate.size is not None:
+        return _first(_singly(plan), (None if collate.last_batch == "keep" else collate.size,))
+    if not plan.traits.batched:
         return _first(plan, ())
     spec = _first(plan, (None,))
     with suppress(Exception):  # the user's code need not work on a batch of one
@@ -59,14 +56,12 @@ def _first(plan: Node, rows: tuple[int | None, ...]) -> Any:
 
 def _singly(plan: Node) -> Node:
     """Batches of one sample each, in place of the last that `plan` makes. Of what follows, only maps change shapes."""
-    if isinstance(plan, Bucket):
-        return batched(plan.parent, "bucket_batch", 1, plan.last_batch, plan.pad, None)
-    if isinstance(plan, Batch | Sampled) and plan.stage is not None:
-        return Batch(plan.parent, 1, plan.stage)
+    if isinstance(plan, Batching):
+        return in_batches_of_one(plan.parents[0], plan.collate)
     if not plan.parents:
         return plan
     parent = _singly(plan.parents[0])
-    return replace(plan, parent=parent) if isinstance(plan, Map) else parent
+    return plan.with_parents([parent]) if is_map(plan) else parent
 
 
 def _loosened(spec: Any, other: Any) -> Any:

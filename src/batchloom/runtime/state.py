@@ -1,19 +1,15 @@
 """A loader's saved state. docs/formats.md describes it."""
 
-import zlib
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from batchloom.plan import version_1
 from batchloom.plan.chunks import Cursor
-from batchloom.plan.graph import nodes, seeded
+from batchloom.plan.graph import for_pass, seeded
 from batchloom.plan.node import Node
-from batchloom.plan.ops.batch import Batch
-from batchloom.plan.ops.map import Map
-from batchloom.runtime.envelope import UnusableState
+from batchloom.plan.signature import signature
+from batchloom.runtime.envelope import Envelope, is_intact
 
-FORMAT, VERSION = "batchloom.loader", 1
-FIELDS = ("plan", "seed", "seeds", "epoch", "step", "skipped", "cursor")
-READABLE = 500
+ENVELOPE = Envelope("batchloom.loader", 2, "batchloom loader")
 
 
 class Place(NamedTuple):
@@ -24,61 +20,29 @@ class Place(NamedTuple):
     """Elements given to all ranks together."""
     skipped: int = 0
     cursor: Cursor = None
-
-
-def signature(plan: Node) -> str:
-    """The stages and source lengths of `plan`, less the size of a final batch, which a resumed run may change."""
-    final = plan
-    while isinstance(final, Map):
-        final = final.parent
-    stages = []
-    for each in nodes(plan):
-        options = each.options()[1:] if each is final and isinstance(each, Batch) else each.options()
-        sources = f"[{len(each.parents)}]" if len(each.parents) > 1 else ""
-        stages.append(f"{each.kind}{sources}({', '.join(map(str, options))})")
-    text = " > ".join(stages)
-    return text if len(text) <= READABLE else f"{text[:READABLE]}... {zlib.crc32(text.encode()):08x}"
+    begun: int = ENVELOPE.version
+    """The format version under which the epoch began. It ends by that version's rules."""
 
 
 def save(plan: str, seed: int, seeds: list[int], place: Place) -> dict[str, Any]:
-    values = [plan, seed, seeds.copy(), *place]
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        **dict(zip(FIELDS, values, strict=True)),
-        "checksum": _checksum(values),
-    }
+    return ENVELOPE.sealed({"plan": plan, "seed": seed, "seeds": seeds.copy(), **place._asdict()})
 
 
-def _checksum(values: list[Any]) -> int:
-    return zlib.crc32(ascii(values).encode())
-
-
-def load(state: Any, plan: Node, seed: int | None) -> tuple[int, list[int], Place]:
-    """The loader's seed, the stages' seeds and the place, if `state` is of `plan` under `seed`."""
-    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
-        raise UnusableState("this is not the state of a batchloom loader. Pass what its state_dict() returned.")
-    version = state.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise UnusableState(
-            f"the state has version {version}, which is newer than this batchloom's {VERSION}. Upgrade."
-        )
-    values = [_as_json(state.get(name)) for name in FIELDS]
-    if version != VERSION or state.get("checksum") != _checksum(values):
-        raise UnusableState("the state is damaged: it is not what state_dict() returned. Use an earlier checkpoint.")
-    saved_plan, saved_seed, seeds, *place = values
-    if saved_plan != (ours := signature(plan)):
-        raise ValueError(f"the state is of another plan, or of other data.\nSaved: {saved_plan}\nHere:  {ours}")
-    if seed is not None and seed != saved_seed:
-        raise ValueError(f"the state was saved with seed {saved_seed}, but this loader has seed={seed}")
-    for stage, saved in zip(seeded(plan), seeds, strict=True):
-        if stage.seed is not None and stage.seed != saved:
+def load(saved: Any, plan: Node, seed: int | None) -> tuple[int, list[int], Place]:
+    """The loader's seed, the stages' seeds and the place, if `saved` is a state of `plan` under `seed`."""
+    state = ENVELOPE.opened(
+        saved, lambda state: (version_1.is_intact if state.get("version") == 1 else is_intact)(state)
+    )
+    place = Place(*(version_1.as_json(state.get(name, 1)) for name in Place._fields))
+    ours = version_1.signatures(for_pass(plan)) if state["version"] == 1 else [signature(for_pass(plan))]
+    drawing = seeded(version_1.as_it_was(plan) if place.begun == 1 else plan)
+    if state["plan"] not in ours or len(drawing) != len(state["seeds"]):
+        raise ValueError(f"the state is of another plan, or of other data.\nSaved: {state['plan']}\nHere:  {ours[0]}")
+    if seed is not None and seed != state["seed"]:
+        raise ValueError(f"the state was saved with seed {state['seed']}, but this loader has seed={seed}")
+    for stage, theirs in zip(drawing, state["seeds"], strict=True):
+        if stage.seed is not None and stage.seed != theirs:
             raise ValueError(
-                f"the state was saved with {stage.kind}(seed={saved}), but this plan has seed={stage.seed}"
+                f"the state was saved with {stage.kind}(seed={theirs}), but this plan has seed={stage.seed}"
             )
-    return saved_seed, seeds, Place(*place)
-
-
-def _as_json(value: Any) -> Any:
-    """A copy, with lists for the tuples that some checkpoint formats turn them into."""
-    return list(map(_as_json, value)) if isinstance(value, list | tuple) else value
+    return state["seed"], list(state["seeds"]), place

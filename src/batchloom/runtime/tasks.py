@@ -10,7 +10,7 @@ from batchloom.blocks.scope import Scope
 from batchloom.columns import memory
 from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold
-from batchloom.plan.node import Job
+from batchloom.plan.walk import Job
 
 
 class Task(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any
 from batchloom.order.hashing import fresh_seed
 from batchloom.plan.graph import bind, derived_seeds
 from batchloom.plan.node import Node
-from batchloom.plan.traps import check_same_on_every_rank, shards
+from batchloom.plan.traps import check_same_on_every_rank, shares
 from batchloom.runtime import lookup
+from batchloom.runtime.elements import Elements
 from batchloom.runtime.passes import Pass, prepare
 from batchloom.runtime.state import Place
 
@@ -22,19 +23,19 @@ class View:
     def bound(self) -> Node:
         return bind(self.plan, derived_seeds(self.plan, self.seed))
 
-    def _checked(self) -> Node:
-        for part in shards(self.plan):
-            check_same_on_every_rank(part)
+    def checked(self) -> Node:
+        for part in shares(self.plan):
+            check_same_on_every_rank(part.parents[0])
         return self.bound
 
     @cached_property
-    def elements(self) -> lookup.Elements:
-        if not self.plan.indexed:
+    def elements(self) -> Elements:
+        if not self.plan.traits.indexed:
             raise lookup.not_indexed(self.plan, "indexing")
-        return lookup.Elements(prepare(self._checked()))
+        return Elements(prepare(self.checked()), self.plan, self.seed)
 
     def __iter__(self) -> Iterator[Any]:
-        this = Pass(self._checked(), Place(self.passes))
+        this = Pass(self.checked(), Place(self.passes), self.seed)
         self.passes += 1
         yield from this.untimed()
 

@@ -1,20 +1,29 @@
 """Data that lies in memory as columns, and ranges."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable
+from dataclasses import field
 from typing import Any
 
 from batchloom.blocks.block import Block, Ready
 from batchloom.blocks.origins import Origins
-from batchloom.columns.column import Column, Dense
+from batchloom.columns.column import Column, Dense, each_field
 from batchloom.columns.forms import PYTHON
-from batchloom.plan.node import ENDLESS, Length, Node, node
+from batchloom.plan.facts import Access, source_facts
+from batchloom.plan.node import (
+    ENDLESS,
+    UNSIGNED,
+    Length,
+    Source,
+    node,
+)
 from batchloom.plan.positions import Positions
 
 
 @node
-class Arrays(Node):
+class Arrays(Source):
     kind = "source"
-    data: Column
+    facts = source_facts(Access.AT_RANDOM)
+    data: Column = field(metadata=UNSIGNED)
 
     def length(self) -> Length:
         return len(self.data)
@@ -25,19 +34,29 @@ class Arrays(Node):
     def column(self) -> Column:
         return self.data
 
-    def options(self) -> Sequence[Any]:
-        return (len(self.data),)
-
     def content(self) -> Any:
         return self.data
 
+    def identity(self) -> Hashable:
+        """Datasets that were made of the same arrays have the same samples."""
+        places: list[Any] = []
+        each_field(lambda each: places.append(_place(each)) or each, self.data)  # type: ignore[func-returns-value]
+        return tuple(places)
+
+
+def _place(column: Column) -> Hashable:
+    if isinstance(column, Dense) and column.index is None:
+        return column.array.ctypes.data, column.array.shape, column.array.strides
+    return id(column)
+
 
 @node
-class Range(Node):
+class Range(Source):
     """`count` integers, or endless ones."""
 
     kind = "range"
-    count: int | None
+    facts = source_facts(Access.AT_RANDOM)
+    count: int | None = field(metadata=UNSIGNED)
     start: int = 0
     step: int = 1
 
@@ -48,6 +67,3 @@ class Range(Node):
         numbers = positions.numbers
         values = numbers if (self.start, self.step) == (0, 1) else numbers * self.step + self.start
         return Ready(Dense(values, PYTHON), Origins(numbers))
-
-    def options(self) -> Sequence[Any]:
-        return self.count, self.start, self.step

@@ -1,10 +1,11 @@
 """Users' objects with `__len__` and `__getitem__`, read live."""
 
+import operator
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache
-from itertools import chain
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from dataclasses import field, replace
+from functools import cache, partial
 from os import urandom
 from typing import Any, Self
 
@@ -12,62 +13,23 @@ import numpy as np
 
 from batchloom.blocks.block import Block, Mapped, Ready, Stage
 from batchloom.blocks.origins import Origins
-from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.calls import function_name
-from batchloom.blocks.stages.per_sample import PerSample
-from batchloom.columns.column import Column, Dense, Objects, slices
+from batchloom.columns.column import Dense, Objects
 from batchloom.columns.forms import PYTHON, is_tensor_type
 from batchloom.columns.tables import from_tree
-from batchloom.plan.node import Length, Node, node
+from batchloom.order.hashing import fold
+from batchloom.plan.facts import Access, source_facts
+from batchloom.plan.node import (
+    UNSIGNED,
+    Length,
+    Node,
+    Source,
+    node,
+)
 from batchloom.plan.positions import Positions
 from batchloom.sources.arrays import Arrays
-from batchloom.sources.torch_datasets import batched_read, tensor_columns
-
-READ_ROWS = 64
-"""How many samples a batched read gives at once to code that takes them one by one."""
-
-
-class Fetch(PerSample):
-    """Reads samples by index from the object that `opened()` gives."""
-
-    def __init__(self, name: str, opened: Callable[[], Any]) -> None:
-        super().__init__(name, opened)
-
-    def settings(self) -> Any:
-        return type(self.fn()), getattr(self.fn, "fn", None)
-
-    def rows(self, block: Mapped, scope: Scope) -> Iterator[Any]:
-        count = len(block)
-        if count == 1 or batched_read(self.fn()) is None:
-            return self._singly(block, scope)
-        parts = map(block.take, slices([*range(0, count, READ_ROWS), count]))
-        return chain.from_iterable(part.compute(scope).samples() for part in parts)
-
-    def _singly(self, block: Mapped, scope: Scope) -> Iterator[Any]:
-        return self.call(self.fn().__getitem__, block.origins.numbers.tolist(), block, scope)
-
-    def compute(self, block: Mapped, scope: Scope) -> Column:
-        data, numbers = self.fn(), block.origins.numbers.tolist()
-        if (read_many := batched_read(data)) is not None and numbers:
-            scope.trail[0], scope.trail[1] = self.tag, numbers[0]
-            try:
-                samples = read_many(numbers)
-            except Exception as error:
-                # Read one by one, the sample at fault shows itself. If none does, the fault is the whole call's.
-                column = Objects(list(self._singly(block, scope)))
-                failed = (block.origins.failure(row, error, self.name) for row in range(len(numbers)))
-                return column if column.failures() else Objects(list(failed))
-            if isinstance(samples, list | tuple) and len(samples) == len(numbers):
-                return Objects(samples)
-        samples, trail = [], scope.trail
-        trail[0] = self.tag
-        for number in numbers:  # `call` without its generator, which would cost as much as a quick dataset
-            trail[1] = number
-            try:
-                samples.append(data[number])
-            except Exception as error:
-                samples.append(block.origins.failure(len(samples), error, self.name))
-        return Objects(samples)
+from batchloom.sources.fetching import Fetch
+from batchloom.sources.torch_datasets import tensor_columns
 
 
 class Given:
@@ -76,6 +38,9 @@ class Given:
 
     def __call__(self) -> Any:
         return self.dataset
+
+    def code(self) -> Callable[..., Any]:
+        return partial(operator.getitem, self.dataset)
 
 
 class Factory:
@@ -90,6 +55,9 @@ class Factory:
             self.local.opened = checked_sequence(self.fn())
         return self.local.opened
 
+    def code(self) -> Callable[..., Any]:
+        return self.fn
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Factory, (self.fn, self.token)
 
@@ -101,29 +69,33 @@ def _worker_local(token: bytes) -> threading.local:
 
 
 @node
-class Live(Node):
+class Live(Source):
     """A source whose length is read anew for each pass."""
 
     kind = "source"
-    opened: Callable[[], Any]
-    fetch: Fetch | None
+    facts = source_facts(Access.AT_RANDOM)
+    opened: Callable[[], Any] = field(metadata=UNSIGNED)
+    fetch: Fetch | None = field(metadata=UNSIGNED)
     """None for a plain list, which runs no user code and so is read where it lies."""
-    count: int | None = None
+    count: int | None = field(default=None, metadata=UNSIGNED)
 
     def length(self) -> Length:
         return len(self.opened()) if self.count is None else self.count
 
-    def for_pass(self) -> Self:
-        return replace(self, count=len(self.opened()))
+    def for_pass(self, seed: int) -> Self:
+        if (fetch := copy(self.fetch)) is not None:
+            fetch.seed = seed
+        return replace(self, fetch=fetch, count=len(self.opened()))
+
+    def identity(self) -> Hashable:
+        return id(self.opened.dataset if isinstance(self.opened, Given) else self.opened)
 
     def read(self, positions: Positions) -> Block:
         numbers = positions.numbers
         if self.fetch is None:
             return Ready(Objects(list(map(self.opened().__getitem__, numbers.tolist()))), Origins(numbers))
-        return Mapped(self.fetch, Ready(Dense(numbers, PYTHON), Origins(numbers)))
-
-    def options(self) -> Sequence[Any]:
-        return (self.length(),)
+        uses = numbers.astype(np.uint64) + fold(fold(0, positions.epoch), positions.draw)
+        return Mapped(self.fetch, Ready(Dense(numbers, PYTHON), Origins(numbers)), uses)
 
     def stages(self) -> Sequence[Stage]:
         return () if self.fetch is None else (self.fetch,)

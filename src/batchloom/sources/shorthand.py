@@ -10,8 +10,9 @@ from batchloom.plan.node import Node, count_of
 from batchloom.plan.ops.batch import LAST_BATCH, batched
 from batchloom.plan.ops.shuffle import Shuffle, shuffled
 from batchloom.plan.ops.slice import Slice
-from batchloom.sources.generators import Generated, Replayable
-from batchloom.sources.samplers import Sampled
+from batchloom.sources.generators import Generated
+from batchloom.sources.replaying import Replayable
+from batchloom.sources.samplers import Sampled, SampledBatches
 from batchloom.sources.sequences import from_sequence, is_sequence
 
 
@@ -47,7 +48,7 @@ def loader_plan(
         if collate_fn is not None or last_batch == "pad":
             option = "last_batch='pad'" if collate_fn is None else "collate_fn="
             raise ValueError(f"{option} needs batch_size=. If the dataset makes the batches, pass it there.")
-    elif plan.batched:
+    elif plan.traits.batched:
         raise ValueError(
             "this dataset is already batched, so the loader would make batches of batches. "
             "Leave out batch_size=, or the dataset's own batching."
@@ -56,7 +57,7 @@ def loader_plan(
         if last_batch == "pad":
             raise ValueError("last_batch='pad' needs batch_size=; a batch sampler has no full size to pad to")
         if type(batch_sampler) is not BatchSampler or batch_sampler.last_batch == "rollover":
-            return Sampled(plan, Replayable.of(batch_sampler), Collate("batch", "keep", None, None, collate_fn))
+            return SampledBatches(plan, Replayable.of(batch_sampler), Collate("batch", "keep", None, None, collate_fn))
         sampler, batch_size, last_batch = (batch_sampler.sampler, batch_sampler.batch_size, batch_sampler.last_batch)
     if shuffle:
         plan = shuffled(plan, None, None, reshuffle=True)

@@ -1,6 +1,7 @@
 """The source that decodes the images of class folders."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import field
 from typing import Any
 
 from batchloom.blocks.block import Block, Mapped, Ready, Stage
@@ -8,16 +9,26 @@ from batchloom.blocks.origins import Origins
 from batchloom.columns.column import Dense, Struct
 from batchloom.columns.forms import PYTHON, Array
 from batchloom.columns.layout import tuple_layout
-from batchloom.plan.node import Length, Node, node
+from batchloom.plan.facts import Access, source_facts
+from batchloom.plan.node import (
+    UNSIGNED,
+    Length,
+    Source,
+    node,
+)
 from batchloom.plan.positions import Positions
 from batchloom.vision.files import DecodeFiles
 
 
 @node
-class ImageFolder(Node):
+class ImageFolder(Source):
     kind = "source"
-    files: DecodeFiles
+    facts = source_facts(Access.AT_RANDOM)
+    files: DecodeFiles = field(metadata=UNSIGNED)
     labels: Array
+
+    def identity(self) -> Hashable:
+        return self.files.paths[0], self.files.paths[-1], len(self.labels)
 
     def length(self) -> Length:
         return len(self.labels)
@@ -26,9 +37,6 @@ class ImageFolder(Node):
         numbers = positions.numbers
         fields = [Dense(numbers, PYTHON), Dense(self.labels, PYTHON, numbers)]
         return Mapped(self.files, Ready(Struct(tuple_layout(2), fields, len(numbers)), Origins(numbers, self.files)))
-
-    def options(self) -> Sequence[Any]:
-        return (len(self.labels),)
 
     def stages(self) -> Sequence[Stage]:
         return (self.files,)

@@ -19,7 +19,7 @@ def mapped_images(
 ) -> Node:
     recipe, fields = Recipe(operations), Fields(field, _names(boxes), _names(masks))
     # A stream may hold decoded rows in one run and read them again in a resumed one. Both must give the same bytes.
-    stage = (TransformBatches if plan.batched else Transform)(recipe, fields, takes_files=plan.indexed)
+    stage = (TransformBatches if plan.traits.batched else Transform)(recipe, fields, takes_files=plan.traits.indexed)
     return RandomImages(plan, stage, seed) if recipe.draws else Map(plan, stage)
 
 

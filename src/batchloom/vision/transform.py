@@ -10,6 +10,7 @@ from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.by_column import PORTION_BYTES
 from batchloom.blocks.stages.calls import different_fields
+from batchloom.blocks.stages.isolating import isolated
 from batchloom.columns import collation, memory
 from batchloom.columns.column import Column, Objects, Struct, good_rows, with_failures
 from batchloom.columns.forms import Array
@@ -104,16 +105,11 @@ class Transform(RowStage):
         return concatenate(parts or [Objects([])])
 
     def _attempt(self, column: Column, keys: Array, origins: Origins, scope: Scope) -> Column:
-        """All the rows together, or if that fails each alone."""
-        scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[0])
-        try:
-            return self.apply(column, keys, scope)
-        except Exception as error:
-            if len(column) == 1:
-                return Objects([origins.failure(0, error, self.name)])
-        rows = (slice(row, row + 1) for row in range(len(column)))
-        alone = (self._attempt(column.take(row), keys[row], origins.take(row), scope) for row in rows)
-        return Objects([next(each.samples()) for each in alone])
+        def make(rows: slice) -> Column:
+            scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[rows.start])
+            return self.apply(column.take(rows), keys[rows], scope)
+
+        return isolated(make, slice(0, len(column)), origins, self.name, apart=True)
 
     def apply(self, column: Column, keys: Array, scope: Scope) -> Column:
         whole = split(column) if isinstance(column, Objects) else column

@@ -9,6 +9,7 @@ from batchloom.blocks.block import Effort, Mapped, RowStage
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.calls import Function, check_mergeable, different_fields, unpacking
+from batchloom.blocks.stages.isolating import isolated
 from batchloom.columns.column import Column, Objects, Struct, good_rows, slices, with_failures
 from batchloom.columns.gaps import Gapped, as_batched
 from batchloom.columns.joining import concatenate
@@ -36,27 +37,14 @@ class ByColumn(RowStage):
             return column
         size = column.row_bytes()
         scope.peak_bytes = max(scope.peak_bytes, size * len(column))
-        step = max(1, PORTION_BYTES // size)
-        if len(column) <= step:
-            return self._attempt(column, origins, scope)
-        portions = slices([*range(0, len(column), step), len(column)])
-        return concatenate([self._attempt(column.take(rows), origins.take(rows), scope) for rows in portions])
 
-    def _attempt(self, column: Column, origins: Origins, scope: Scope) -> Column:
-        scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[0])
-        count = len(column)
-        try:
+        def make(rows: slice) -> Column:
+            scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[rows.start])
             # Taken by index, the rows are copied on the way in, and so are intact for a second attempt.
-            return self.apply(column.take(np.arange(count)) if self.effort > Effort.NATIVE else column)
-        except Exception as caught:
-            error = caught
-        if count > 1:
-            halves = slices([0, count // 2, count])
-            result = concatenate([self._attempt(column.take(rows), origins.take(rows), scope) for rows in halves])
-            if result.failures():
-                return result
-            error.add_note(f"The call failed on {count} rows together, though not on either half of them.")
-        return Objects([origins.failure(row, error, self.name) for row in range(count)])
+            return self.apply(column.take(np.arange(rows.start, rows.stop) if self.effort > Effort.NATIVE else rows))
+
+        portions = slices([*range(0, len(column), max(1, PORTION_BYTES // size)), len(column)])
+        return concatenate([isolated(make, rows, origins, self.name) for rows in portions])
 
 
 def fields_of(column: Column, field: Hashable) -> Struct:
@@ -66,6 +54,11 @@ def fields_of(column: Column, field: Hashable) -> Struct:
     if not isinstance(column, Struct):
         raise FieldError(f"there is no field {field!r}: the samples have no fields")
     return column
+
+
+def field_of(column: Column, field: Hashable) -> Column:
+    whole = fields_of(column, field)
+    return whole.fields[whole.layout.position(field)]
 
 
 class Batched(ByColumn):

@@ -1,6 +1,7 @@
 """Making batches of groups of rows."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -18,7 +19,7 @@ from batchloom.columns.column import Column, good_rows, slices
 from batchloom.columns.forms import NUMPY, TENSOR, Array, is_tensor_type
 from batchloom.columns.kernels import offsets_of, run_indices
 from batchloom.columns.layout import FieldError, Layout, layout_of, tree_map
-from batchloom.columns.padding import Cuts, RoundUp
+from batchloom.columns.padding import Buckets, Cuts
 
 
 class Collate(GroupStage):
@@ -33,7 +34,7 @@ class Collate(GroupStage):
         size: int | None,
         pad: Any = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
-        round_up: RoundUp | None = None,
+        buckets: Buckets | None = None,
     ) -> None:
         if type(collate_fn) is Collator:
             pad, collate_fn = collate_fn.pad, None
@@ -42,7 +43,7 @@ class Collate(GroupStage):
         elif collate_fn is not None:
             name, self.effort = function_name("collate_fn", collate_fn), Effort.PER_SAMPLE
         super().__init__(name)
-        self.last_batch, self.pad, self.fn, self.round_up = last_batch, pad, collate_fn, round_up
+        self.last_batch, self.pad, self.fn, self.buckets = last_batch, pad, collate_fn, buckets
         self.size = size
         """The rows in a full batch, if any rows may share one."""
 
@@ -55,12 +56,32 @@ class Collate(GroupStage):
         if block.child.effort == Effort.PER_SAMPLE:
             parts = map(block.child.take, slices(block.bounds.tolist()))
             return self._one_by_one(((part.compute(scope), part.origins) for part in parts), block, scope)
-        column, origins = block.child.compute(scope), block.child.origins
+        column = block.child.compute(scope)
         if self.fn is not None or collation.holds_samples(column):
-            pairs = ((column.take(rows), origins.take(rows)) for rows in slices(block.bounds.tolist()))
-            return self._one_by_one(pairs, block, scope)
+            return self._apart(column, block, scope)
+        if self.pad is None and block.slots is None and collation.is_dense(column):  # nothing can go wrong
+            return self._together(column, block)
+        return self._together_or_apart(column, block, scope)
+
+    def _apart(self, column: Column, block: Grouped, scope: Scope, first: int = 0) -> Iterator[Any]:
+        origins = block.child.origins
+        pairs = ((column.take(rows), origins.take(rows)) for rows in slices(block.bounds[first:].tolist()))
+        return self._one_by_one(pairs, block, scope, first)
+
+    def _together_or_apart(self, column: Column, block: Grouped, scope: Scope) -> Iterator[Any]:
+        """Where making many batches at once fails, each of the rest is made alone, and only those at fault fail."""
+        made = 0
+        with suppress(Exception):
+            for batch in self._together(column, block):
+                made += 1
+                yield batch
+            return
+        yield from self._apart(column, block, scope, made)
+
+    def _together(self, column: Column, block: Grouped) -> Iterator[Any]:
+        origins = block.child.origins
         if block.slots is None:
-            return collation.batches(column, Cuts(block.bounds, origins.name, self.round_up), self.pad)
+            return collation.batches(column, Cuts(block.bounds, origins.name, self.buckets), self.pad)
         bounds = offsets_of(block.slots)
         valid = np.full(bounds[-1], not block.filler)
         if len(valid) > len(column):
@@ -70,13 +91,15 @@ class Collate(GroupStage):
                 index[start:stop] = first + _filled(last - first, stop - start)
                 valid[start + last - first : stop] = False
             column, origins = column.take(index), origins.take(index)
-        cuts = Cuts(bounds, origins.name, self.round_up)
+        cuts = Cuts(bounds, origins.name, self.buckets)
         batches = collation.batches(column, cuts, self.pad)
         first = next(batches)
         return map(_marker(first), chain([first], batches), map(valid.__getitem__, slices(cuts.edges)))
 
-    def _one_by_one(self, parts: Iterator[tuple[Column, Origins]], block: Grouped, scope: Scope) -> Iterator[Any]:
-        for number, (column, origins) in enumerate(parts):
+    def _one_by_one(
+        self, parts: Iterator[tuple[Column, Origins]], block: Grouped, scope: Scope, first: int = 0
+    ) -> Iterator[Any]:
+        for number, (column, origins) in enumerate(parts, first):
             valid = None
             if (failures := column.failures()) or block.slots is not None:
                 raised = [failure for failure in failures.values() if not failure.skipped]
@@ -100,7 +123,7 @@ class Collate(GroupStage):
 
     def _collate(self, column: Column, origins: Origins, scope: Scope) -> Any:
         if self.fn is None:
-            return collation.batch(column, origins.name, self.pad, self.round_up)
+            return collation.batch(column, origins.name, self.pad, self.buckets)
         scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[0])
         samples, start = list(column.samples()), perf_counter()
         batch = self.fn(samples)

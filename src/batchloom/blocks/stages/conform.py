@@ -9,7 +9,7 @@ from batchloom.blocks.stages.by_column import ByColumn
 from batchloom.columns.casting import checked_cast
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Promoted, Struct
 from batchloom.columns.forms import NUMPY, Array, Form, TensorForm, is_array_type, to_numpy
-from batchloom.columns.gaps import as_batched
+from batchloom.columns.gaps import FILL, MARKED, Gapped, as_batched, without_gaps
 from batchloom.columns.layout import Path, field_name, spread
 from batchloom.columns.padding import extent
 from batchloom.columns.stacking import Uneven, split, stack
@@ -36,10 +36,14 @@ def _dtypes(spec: Any) -> Any:
         return tuple(map(_dtypes, spec))
     if spec is None:
         return None
-    if type(spec).__module__ == "torch":
-        spec = str(spec).removeprefix("torch.")
-    dtype = np.dtype(getattr(spec, "as_numpy_dtype", spec))
+    dtype = numpy_dtype(spec)
     return None if dtype.kind in "OUS" else dtype  # text stays as it is
+
+
+def numpy_dtype(spec: Any) -> np.dtype[Any]:
+    """That of NumPy's, torch's or TensorFlow's."""
+    spec = str(spec).removeprefix("torch.") if type(spec).__module__ == "torch" else spec
+    return np.dtype(getattr(spec, "as_numpy_dtype", spec))
 
 
 def _is_shape(spec: Any) -> bool:
@@ -49,6 +53,11 @@ def _is_shape(spec: Any) -> bool:
 def _conform(column: Column, dtypes: Any, shapes: Any, path: Path) -> Column:
     if dtypes is None and shapes is None:
         return column
+    if isinstance(column, Gapped) and dtypes is not None and not isinstance(dtypes, dict | tuple):
+        batched = without_gaps(column, f"cast {field_name(path)}")
+        if dtypes.kind not in MARKED and not column.valid.all():
+            raise ValueError(f"cannot cast {field_name(path)}: {dtypes} has no value for a missing one. {FILL}.")
+        return Gapped(_conform(batched, dtypes, shapes, path), column.valid, False)
     column = column.given if isinstance(column, Promoted) else as_batched(column)
     if isinstance(column, Objects):
         # A tuple of numbers is a vector if it is given one dtype and a shape.
@@ -68,6 +77,7 @@ def _conform(column: Column, dtypes: Any, shapes: Any, path: Path) -> Column:
         _check_shapes(stacked, tuple(shapes), path)
     if dtypes is None:
         return column
+    stacked = without_gaps(stacked, f"cast {field_name(path)}") if dtypes.kind not in "mM" else stacked
     try:
         return _cast(stacked, dtypes)
     except ValueError as error:

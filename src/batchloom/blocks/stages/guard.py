@@ -11,12 +11,17 @@ from batchloom.columns.failure import Failure
 
 
 class Guard(RowStage):
+    skips = True
+
     def __init__(self, limit: int | None, retries: int = 0) -> None:
         super().__init__("skip_errors")
         self.limit, self.retries = limit, retries
 
     def leaves_alone(self, field: Hashable) -> bool:
         return True
+
+    def for_field(self, field: Hashable) -> RowStage:
+        return self
 
     def compute(self, block: Mapped, scope: Scope) -> Column:
         column = block.child.compute(scope)

@@ -75,6 +75,16 @@ class PackRows(GroupStage):
         return RunCopier(values, starts, counts, places, fill).into(rows, 0, len(counts))
 
 
+def pieces_of(sample: Column, name: Namer, skips: Array, counts: Array) -> Struct:
+    """The stretches of one sample as rows, which share its memory."""
+    whole = split(sample, name) if isinstance(sample, Objects) else sample
+    assert isinstance(whole, Struct)
+    fields = (_runs(field, name, key) for key, field in zip(whole.layout.keys, whole.fields, strict=True))
+    return Struct(
+        whole.layout, [Jagged(each.values, each.starts + skips, counts, each.form) for each in fields], len(skips)
+    )
+
+
 def _one_dtype(field: Column) -> bool:
     """Whether stacking many rows' samples at once gives each row the dtype that it would have alone."""
     return not isinstance(field, Objects) or uniform(field.items, set(map(type, field.items)))

@@ -11,6 +11,7 @@ from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.columns.column import Column, Dense, Jagged, Objects, Struct, slices
 from batchloom.columns.forms import NUMPY, Array, Form, is_array_type, to_numpy
+from batchloom.columns.gaps import Gapped
 from batchloom.columns.layout import Path, field_name, tuple_layout
 from batchloom.columns.tables import uniform
 from batchloom.files.store.values import decode, encode, form_from_json, form_to_json, layout_from_json, layout_to_json
@@ -24,6 +25,11 @@ def flatten(column: Column, buffers: list[list[Array]], path: Path = ()) -> Any:
         pairs = zip(column.layout.keys, column.fields, strict=True)
         fields = [flatten(field, buffers, (*path, key)) for key, field in pairs]
         return {"layout": layout_to_json(column.layout), "fields": fields}
+    if isinstance(column, Gapped) and isinstance(column.values, Dense):
+        return {
+            "typed": column.typed,
+            "gapped": [flatten(each, buffers, path) for each in (column.values, Dense(column.valid))],
+        }
     shapes, values, form = _as_arrays(column)
     if values and not values[0].dtype.hasobject and not values[0].dtype.fields:
         buffers += [shapes], values
@@ -56,6 +62,14 @@ def reader(schema: Any, buffers: Iterator[Array], count: int) -> Reader:
         layout = layout_from_json(schema["layout"])
         fields = [reader(field, buffers, count) for field in schema["fields"]]
         return lambda rows, origins: _side_by_side(layout, [field(rows, origins) for field in fields], origins)
+    if schema != "encoded" and "gapped" in schema:
+        none = np.arange(0)
+        numbers, valid = (
+            reader(each, buffers, count)(none, Origins(none)).compute(Scope()) for each in schema["gapped"]
+        )
+        assert isinstance(numbers, Dense) and isinstance(valid, Dense)
+        gapped = Gapped(Dense(numbers.array, numbers.form), valid.array, schema["typed"])
+        return lambda rows, origins: Ready(gapped.take(rows), origins)
     shapes, data = next(buffers).view(np.int64), next(buffers)
     if schema == "encoded":
         encoded = Jagged.packed(data, shapes)

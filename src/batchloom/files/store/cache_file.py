@@ -25,7 +25,7 @@ from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of, run_indices
 from batchloom.files.store.buffers import Reader, flatten, reader
 
-VERSION = 1
+VERSION = 2
 SIGNATURE = b"batchloom cache\n"
 FOOTER = struct.Struct("<QI")
 ALIGNMENT = 64
@@ -51,6 +51,8 @@ class Writer:
         self.runs: list[list[int]] = []
 
     def append(self, column: Column) -> None:
+        if not len(column):
+            return
         buffers: list[list[Array]] = []
         part = self.parts.setdefault(json.dumps(flatten(column, buffers)), _Part(len(self.parts)))
         for number, pieces in enumerate(buffers):
@@ -112,7 +114,7 @@ def read(path: Path, accept: Callable[[dict[str, Any]], bool]) -> tuple[dict[str
             if mapped[: len(SIGNATURE)] != SIGNATURE or crc32(text) != checksum:
                 return None
             index = json.loads(text)
-            if index["version"] != VERSION or not accept(index):
+            if index["version"] > VERSION or not accept(index):
                 return None
             with progress("Checking the cache (MiB)", len(mapped) >> 20) as advance:
                 if not all(_intact(file, advance, *place) for part in index["parts"] for place in part["buffers"]):

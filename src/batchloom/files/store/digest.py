@@ -1,12 +1,8 @@
-"""Hashes of data and of functions' own code, the same in every process."""
+"""Hashes of data, the same in every process."""
 
-import dis
 import hashlib
-import inspect
 import os
-from collections.abc import Iterator
-from functools import partial
-from types import CodeType, FunctionType, MethodType
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,16 +16,19 @@ PIECE_BYTES = 1 << 24
 MAX_DEPTH = 32
 
 
-def digest(value: Any, *, code: bool = True) -> str:
-    """With `code=False`, functions and classes all count as the same."""
+Other = Callable[[Any], Iterable[Any]]
+
+
+def digest(value: Any, other: Other) -> str:
+    """`other` gives the parts of whatever is neither data nor a structure of it."""
     total = hashlib.sha256()
-    for piece in _pieces(value, code, 0):
+    for piece in _pieces(value, other, 0):
         total.update(b"%d:" % len(piece))
         total.update(piece)
     return total.hexdigest()
 
 
-def _pieces(value: Any, code: bool, depth: int) -> Iterator[Any]:
+def _pieces(value: Any, other: Other, depth: int) -> Iterator[Any]:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield f"{value.dtype.str}{value.shape}".encode()
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
@@ -43,31 +42,31 @@ def _pieces(value: Any, code: bool, depth: int) -> Iterator[Any]:
         yield ascii(value).encode()
     elif depth < MAX_DEPTH:
         yield b"("
-        for part in _parts(value, code):
-            yield from _pieces(part, code, depth + 1)
+        for part in _parts(value, other):
+            yield from _pieces(part, other, depth + 1)
         yield b")"
 
 
-def _parts(value: Any, code: bool) -> Any:
+def _parts(value: Any, other: Other) -> Any:
     if isinstance(value, Column):
         return _column_parts(value)
     if isinstance(value, list):
         return value
+    if type(value) in (tuple, dict):
+        return value if type(value) is tuple else value.items()
+    if isinstance(value, set | frozenset):
+        return sorted(digest(item, other) for item in value)
+    return other(value)
+
+
+def data_parts(value: Any) -> Iterable[Any] | None:
+    """Those of a record, of any library's array or of a path."""
     if (layout := layout_of(value)) is not None and not callable(value):
-        return zip(layout.keys, layout.values(value), strict=True) if type(value) is not tuple else value
+        return zip(layout.keys, layout.values(value), strict=True)
     if is_array_type(type(value)):
         array, form = to_numpy(value)
         return form_to_json(form), (array.shape, array.ravel().tolist()) if array.dtype.hasobject else array
-    if isinstance(value, os.PathLike):
-        return (os.fspath(value),)
-    if isinstance(value, set | frozenset):
-        return sorted(digest(item, code=code) for item in value)
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_consts, value.co_names
-    if callable(value):
-        return _code_parts(value) if code else ()
-    text = repr(value)
-    return type(value).__name__, getattr(value, "__dict__", None) if " at 0x" in text else text
+    return (os.fspath(value),) if isinstance(value, os.PathLike) else None
 
 
 def _column_parts(column: Column) -> Iterator[Any]:
@@ -82,37 +81,3 @@ def _column_parts(column: Column) -> Iterator[Any]:
             yield form_to_json(piece.form), *piece.gather()
         else:
             yield list(piece.items if isinstance(piece, Objects) else piece.samples())
-
-
-def _code_parts(fn: Any) -> Any:
-    if isinstance(fn, partial):
-        return fn.func, _settings(fn.args), _settings(fn.keywords.values()), list(fn.keywords)
-    if isinstance(fn, MethodType):
-        return (fn.__func__,)
-    if isinstance(fn, type):
-        methods = (
-            inspect.getattr_static(fn, name, None) for name in ("__call__", "__getitem__", "__iter__", "forward")
-        )
-        return fn.__name__, [method for method in methods if isinstance(method, FunctionType)]
-    if not isinstance(fn, FunctionType):
-        return getattr(fn, "__name__", None), type(fn), getattr(fn, "__wrapped__", None)
-    # Numbers that it reads from outside are settings, such as a threshold. Those that it writes are counters.
-    written = {each.argval for each in dis.get_instructions(fn) if each.opname in ("STORE_DEREF", "STORE_GLOBAL")}
-    outside = {name: fn.__globals__.get(name) for name in fn.__code__.co_names}
-    outside.update(zip(fn.__code__.co_freevars, map(_contents, fn.__closure__ or ()), strict=True))
-    numbers = [each for name, each in outside.items() if name not in written and isinstance(each, int | float)]
-    defaults = _settings([*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()])
-    return fn.__code__, defaults, numbers, getattr(fn, "__wrapped__", None)
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None
-
-
-def _settings(values: Any) -> list[Any]:
-    """Of the arguments bound to a function, those that are plain values or functions."""
-    plain = (str, bytes, int, float, tuple, FunctionType, partial, np.ndarray)
-    return [value if isinstance(value, plain) else None for value in values]

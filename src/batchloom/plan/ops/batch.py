@@ -1,6 +1,7 @@
 """batch and padded_batch."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -13,23 +14,49 @@ from batchloom.columns.forms import Array
 from batchloom.columns.kernels import offsets_of, run_indices
 from batchloom.order.arguments import choice, whole
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
-from batchloom.plan.node import Length, Node, Unary, Walk, node
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.graph import skips
+from batchloom.plan.node import (
+    FREE_IF_LAST,
+    VALUES_ONLY,
+    Batching,
+    Length,
+    Node,
+    Unary,
+    count_of,
+    node,
+)
+from batchloom.plan.paging import Pages, grouped_pages
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Walk
 
 LAST_BATCH = ("keep", "discard", "pad")
 
 
 @node
-class Batch(Unary):
+class Batch(Unary, Batching):
     """Runs of `size` rows. As a stream its cursor is its parent's, so it counts rows and not batches."""
 
     kind = "batch"
-    size: int
-    stage: Collate
+    size: int = field(metadata=FREE_IF_LAST)
+    last_batch: str
+    stage: Collate = field(metadata=VALUES_ONLY)
 
     @property
-    def batched(self) -> bool:
-        return True
+    def facts(self) -> Facts:
+        return Facts(Access.AT_RANDOM, Gives.BATCHES, By.POSITION, Neighbours.KEPT, False, self._pages, None)
+
+    def _pages(self, pages: Pages) -> Pages:
+        return grouped_pages(count_of(self), pages)
+
+    @property
+    def collate(self) -> Collate:
+        return self.stage
+
+    def batched_rows(self) -> int | None:
+        if self.stage.fn is not None or not isinstance(count := self.length(), int) or skips(self):
+            return None
+        return count_of(self.parent) if self.last_batch == "keep" else count * self.size
 
     @property
     def source_rows(self) -> int:
@@ -39,7 +66,7 @@ class Batch(Unary):
         length = self.parent.length()
         if not isinstance(length, int):
             return length
-        return length // self.size if self.stage.last_batch == "discard" else -(-length // self.size)
+        return length // self.size if self.last_batch == "discard" else -(-length // self.size)
 
     def read(self, positions: Positions) -> Block:
         starts, length = positions.numbers * self.size, self.parent.length()
@@ -52,7 +79,7 @@ class Batch(Unary):
         inner = walk._replace(size=walk.size * size, by_column=self.stage.fn is None)
         tape = Tape(partial(self.parent.chunks, inner), cursor)
         while buffered := tape.fill(size):
-            if buffered < size and self.stage.last_batch == "discard":
+            if buffered < size and self.last_batch == "discard":
                 return
             count = buffered // size * size or buffered
             chunk = tape.take(count)
@@ -61,11 +88,8 @@ class Batch(Unary):
             yield Chunk(self._grouped(chunk.block, bounds), _by_batch(chunk.places(), size, count))
 
     def _grouped(self, rows: Block, bounds: Array) -> Block:
-        slots = np.full(len(bounds) - 1, self.size) if self.stage.last_batch == "pad" else None
+        slots = np.full(len(bounds) - 1, self.size) if self.last_batch == "pad" else None
         return Grouped(self.stage, rows, bounds, slots)
-
-    def options(self) -> Sequence[Any]:
-        return self.size, self.stage.last_batch
 
     def stages(self) -> Sequence[Stage]:
         return (self.stage,)
@@ -73,7 +97,13 @@ class Batch(Unary):
 
 def batched(parent: Node, name: str, size: int, last_batch: str, pad: Any, collate_fn: Any) -> Batch:
     size = whole("the batch size", size, 1)
-    return Batch(parent, size, Collate(name, choice("last_batch", last_batch, LAST_BATCH), size, pad, collate_fn))
+    return Batch(
+        parent, size, choice("last_batch", last_batch, LAST_BATCH), Collate(name, last_batch, size, pad, collate_fn)
+    )
+
+
+def in_batches_of_one(parent: Node, stage: Collate) -> Batch:
+    return Batch(parent, 1, stage.last_batch, stage)
 
 
 def _by_batch(places: Locator, size: int, count: int) -> Locator:

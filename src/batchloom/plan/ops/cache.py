@@ -19,24 +19,39 @@ from batchloom.columns.forms import NUMPY, Array
 from batchloom.columns.holes import Holes
 from batchloom.columns.joining import joined_to_keep
 from batchloom.columns.tables import REFERENCED_BYTES, from_samples
-from batchloom.plan.node import Job, Length, Node, NoLength, Runner, Unary, Walk, node
+from batchloom.plan import traps
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.node import (
+    UNSIGNED,
+    Length,
+    Node,
+    NoLength,
+    Unary,
+    node,
+)
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Job, Walk
 
 REPORT_AGAIN = Guard(limit=None)
 
 
-class _Collect(Job):
-    """Gives a block's samples in compact form, and its failures."""
+class Collected(NamedTuple):
+    column: Column
+    """A block's samples, in compact form."""
+    failures: dict[int, Failure]
+    notes: Any = None
 
-    def __call__(self, block: Block, scope: Scope) -> tuple[Column, dict[int, Failure]]:
+
+class Collect(Job):
+    def __call__(self, block: Block, scope: Scope) -> Collected:
         column = block.compute(scope)
         if failures := column.failures():
             column = column.take(good_rows(len(column), failures))
         scope.peak_bytes = max(scope.peak_bytes, len(column) * column.row_bytes())
-        return each_field(_compact, column), failures
+        return Collected(each_field(_compact, column), failures)
 
 
-COLLECT = _Collect("cache")
+COLLECT = Collect("cache")
 
 
 def _compact(column: Column) -> Column:
@@ -70,16 +85,9 @@ class Filled(NamedTuple):
 @node
 class Cache(Unary):
     kind = "cache"
-    filled: list[Filled] = field(default_factory=list)
+    facts = Facts(Access.STORED, Gives.SAME, By.POSITION, Neighbours.KEPT, False, None, None)
+    filled: list[Filled] = field(default_factory=list, metadata=UNSIGNED)
     """Shared by every copy of the node, so that it is filled once."""
-
-    @property
-    def indexed(self) -> bool:
-        return True
-
-    @property
-    def seekable(self) -> bool:
-        return True
 
     @property
     def running_parents(self) -> Sequence[Node]:
@@ -97,16 +105,17 @@ class Cache(Unary):
     def column(self) -> Column | None:
         return self.filled[0].column if self.filled else None
 
-    def prepare(self, runner: Runner) -> None:
+    def prepare(self, walk: Walk) -> None:
         if not self.filled:
-            self.filled.append(self._fill(runner))
+            self.filled.append(self._fill(walk))
 
-    def _columns(self, runner: Runner, holes: dict[int, Failure]) -> Iterator[Column]:
-        self.parent.prepare(runner)
-        start, length, chunks = 0, self.parent.length(), self.parent.chunks(Walk(runner, size=64), None)
+    def _collected(self, job: Job, walk: Walk, holes: dict[int, Failure]) -> Iterator[Collected]:
+        self.parent.prepare(walk)
+        walk = walk._replace(size=64, peeking=False).checking(partial(traps.check_no_draws, "cache"))
+        start, length = 0, self.parent.length()
         with progress("Filling the cache", length if isinstance(length, int) else None) as advance:
-            for chunk, (column, failures) in runner.each(COLLECT, chunks, self.source_rows):
-                for row, failure in failures.items():
+            for chunk, collected in walk.runner.each(job, self.parent.chunks(walk, None), self.source_rows):
+                for row, failure in collected.failures.items():
                     if not failure.skipped:
                         error = failure.to_raise()
                         error.add_note("To leave such samples out of a cache, put skip_errors() before cache().")
@@ -114,12 +123,11 @@ class Cache(Unary):
                     holes[start + row] = failure
                 start += len(chunk.block)
                 advance(len(chunk.block))
-                if len(column):
-                    yield column
+                yield collected
 
-    def _fill(self, runner: Runner) -> Filled:
+    def _fill(self, walk: Walk) -> Filled:
         holes: dict[int, Failure] = {}
-        column = joined_to_keep([each_field(_settled, part) for part in self._columns(runner, holes)])
+        column = joined_to_keep([each_field(_settled, each.column) for each in self._collected(COLLECT, walk, holes)])
         return Filled(len(column) + len(holes), partial(_read_column, column), Holes(holes), None if holes else column)
 
 

@@ -1,7 +1,7 @@
 """interleave: a row at a time from several of the datasets that a function opens."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,26 @@ import numpy as np
 
 from batchloom.blocks.block import Ready
 from batchloom.blocks.combined import scattered
-from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.calls import Function
 from batchloom.columns.column import Objects
 from batchloom.columns.failure import Failure
 from batchloom.order.hashing import fold
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape, stream_too_short
-from batchloom.plan.graph import bind, derived_seeds, for_pass
-from batchloom.plan.node import SCAN_ROWS, Length, Node, NoLength, Seeded, Unary, Walk, is_endless, node
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.graph import derived_seeds, for_pass
+from batchloom.plan.node import (
+    SCAN_ROWS,
+    UNSIGNED,
+    VALUES_ONLY,
+    Length,
+    Node,
+    NoLength,
+    Seeded,
+    Unary,
+    is_endless,
+    node,
+)
+from batchloom.plan.walk import Walk
 
 
 @dataclass(frozen=True)
@@ -29,25 +41,28 @@ class _Open:
 
 
 @node
+class Pieces(Unary):
+    """What a function has made of one sample, if that is no dataset: as for `flat_map`, they may be its copies."""
+
+    kind = "interleave"
+    facts = Facts(Access.AT_RANDOM, Gives.SAME, By.POSITION, Neighbours.KEPT, True, None, None)
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        return self.parent.chunks(walk, cursor)
+
+
+@node
 class Interleave(Unary, Seeded):
     """As in tf.data, a dataset that ends gives up its turn, and its slot is refilled in the next round."""
 
     kind = "interleave"
-    draws = False
-    name: str
-    fn: Function
-    open_plan: Callable[[Any], Node]
+    facts = Facts(Access.IN_ORDER, Gives.NEW, By.DATA, Neighbours.NEW, False, None, None)
+    name: str = field(metadata=UNSIGNED)
+    fn: Function = field(metadata=VALUES_ONLY)
+    open_plan: Callable[[Any], Node] = field(metadata=UNSIGNED)
     width: int
     seed: int | None = None
     """Seeds the stages of the inner datasets that have none."""
-
-    @property
-    def indexed(self) -> bool:
-        return False
-
-    @property
-    def batched(self) -> bool:
-        return False
 
     def length(self) -> Length:
         length = self.parent.length()
@@ -84,20 +99,24 @@ class Interleave(Unary, Seeded):
 
     def _open(self, inputs: Tape, walk: Walk, cursor: Cursor) -> _Open:
         number, chunk = inputs.row, inputs.take(1)
-        sample = next(chunk.block.rows(Scope(walk.runner.skip)))
+        sample = next(chunk.block.rows(walk.runner.scope()))
         if type(sample) is not Failure:
-            try:
-                given = self.open_plan(sample)
-                plan = for_pass(bind(given, derived_seeds(given, fold(self.key, number))))
-                plan.prepare(walk.runner)
-            except Exception as error:
-                sample = chunk.block.origins.failure(0, error, self.name)
-            else:
-                walk.runner.opened(given)
-                inner = walk._replace(size=-(-walk.size // self.width))
-                return _Open(number, chunk.at(0), Tape(partial(plan.chunks, inner), cursor))
+            given = self._attempt(chunk, self.open_plan, sample)
+            # What is wrong with the plan is no fault of this sample's, so it cannot be skipped.
+            sample = given if type(given) is Failure else walk.bind(given, derived_seeds(given, fold(self.key, number)))
+        if type(sample) is not Failure:
+            sample = self._attempt(chunk, partial(_prepared, walk), sample)
+        if type(sample) is not Failure:
+            inner = walk._replace(size=-(-walk.size // self.width))
+            return _Open(number, chunk.at(0), Tape(partial(sample.chunks, inner), cursor))
         failed = Chunk(Ready(Objects([sample]), chunk.block.origins), int)
         return _Open(number, chunk.at(0), Tape(lambda cursor: iter(() if cursor else [failed]), cursor))
+
+    def _attempt(self, chunk: Chunk, call: Function, argument: Any) -> Any:
+        try:
+            return call(argument)
+        except Exception as error:
+            return chunk.block.origins.failure(0, error, self.name)
 
     def _restore(self, walk: Walk, cursor: Cursor) -> tuple[Tape, list[_Open | None], int]:
         opened, source, saved, turn = cursor or (0, None, [], 0)
@@ -106,18 +125,17 @@ class Interleave(Unary, Seeded):
         inputs = Tape(partial(self.parent.chunks, walk._replace(size=1)), start, first)
         slots: list[_Open | None] = [None] * self.width
         for number, place in waiting:
-            inputs.seek(number, saved[place][1], self.parent.seekable)
+            inputs.seek(number, saved[place][1], self.parent.traits.seekable)
             if not inputs.fill(1):
                 raise stream_too_short()
             slots[place] = self._open(inputs, walk, saved[place][2])
-        inputs.seek(opened, source, self.parent.seekable)
+        inputs.seek(opened, source, self.parent.traits.seekable)
         return inputs, slots, turn
 
-    def content(self) -> Any:
-        return self.fn
 
-    def options(self) -> Sequence[Any]:
-        return (self.width,)
+def _prepared(walk: Walk, plan: Node) -> Node:
+    (plan := for_pass(plan)).prepare(walk._replace(epoch=0, size=1))
+    return plan
 
 
 def _cursor(opened: int, source: Any, slots: list[Any], moving: dict[int, Locator], row: int) -> Cursor:

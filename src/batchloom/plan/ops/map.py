@@ -1,21 +1,31 @@
 """Operations that make one row from each row."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from batchloom.blocks.block import Block, Effort, Mapped, RowStage, Stage
 from batchloom.plan.chunks import Chunk, Cursor, Locator
-from batchloom.plan.node import Node, Seeded, Unary, Walk, node
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.node import (
+    VALUES_ONLY,
+    Node,
+    Seeded,
+    Unary,
+    node,
+)
+from batchloom.plan.paging import same_pages
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Walk
 
 
 @node
 class Map(Unary):
     kind = "map"
-    stage: RowStage
+    facts = Facts(Access.AT_RANDOM, Gives.MAPPED, By.POSITION, Neighbours.KEPT, False, same_pages, None)
+    stage: RowStage = field(metadata=VALUES_ONLY)
 
     def read(self, positions: Positions) -> Block:
         return Mapped(self.stage, self.parent.read(positions))
@@ -31,6 +41,9 @@ class Map(Unary):
         parent = self.parent.shuffled(shuffle)
         return None if parent is None else replace(self, parent=parent)
 
+    def in_order(self) -> Node:
+        return replace(self, parent=self.parent.in_order())
+
     def stages(self) -> Sequence[Stage]:
         return (self.stage,)
 
@@ -38,7 +51,7 @@ class Map(Unary):
 @node
 class RandomMap(Map, Seeded):
     kind = "random_map"
-    orders = False
+    facts = Facts(Access.AT_RANDOM, Gives.DRAWN, By.POSITION, Neighbours.KEPT, False, same_pages, None)
     seed: int | None
 
     def read(self, positions: Positions) -> Block:

@@ -13,10 +13,21 @@ from batchloom.columns.forms import Array
 from batchloom.order.arguments import checked_weights
 from batchloom.order.quota import Quota
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
-from batchloom.plan.node import ENDLESS, Length, Nary, Node, NoLength, Seeded, Walk, is_endless, node
-from batchloom.plan.ops.combine import check_alike
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.node import (
+    ENDLESS,
+    Length,
+    Nary,
+    Node,
+    NoLength,
+    Seeded,
+    is_endless,
+    node,
+)
+from batchloom.plan.ops.concatenate import check_alike
 from batchloom.plan.ops.repeat import cycled, passes
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Walk
 
 LONGEST = 1 << 40
 
@@ -31,15 +42,15 @@ class Mix(Nary, Seeded):
     until: str
 
     @property
-    def redraws(self) -> bool:
-        return False
+    def facts(self) -> Facts:
+        return Facts(Access.AT_RANDOM, Gives.SAME, By.SEED, Neighbours.NEW, self.until == "all", None, None)
 
     def length(self) -> Length:
         lengths = [source.length() for source in self.sources]
         if all(map(is_endless, lengths)) or (self.until == "all" and any(map(is_endless, lengths))):
             return ENDLESS
         unknown = [length for length in lengths if isinstance(length, NoLength) and not length.endless]
-        if unknown or not self.indexed:
+        if unknown or not self.traits.indexed:
             return unknown[0] if unknown else NoLength("where a mix of streams ends depends on its draws")
         sizes = tuple(length if isinstance(length, int) else None for length in lengths)
         if sizes not in self._ends:
@@ -63,11 +74,13 @@ class Mix(Nary, Seeded):
         nominal = [round(size * total / self.weights[source]) for source, size in finite]
         finished = [needed(source, size) for source, size in finite]
         if self.until == "all":
-            return max(*nominal, *finished)
-        return min(max(min(nominal), min(finished)), *(needed(source, size + 1) - 1 for source, size in finite))
+            return _within_limit(max(*nominal, *finished))
+        spent = (needed(source, size + 1) - 1 for source, size in finite)
+        return min(_within_limit(max(min(nominal), min(finished))), *spent)
 
     def read(self, positions: Positions) -> Block:
         length = self.length()
+        _within_limit(int(positions.numbers.max()))
         pieces = []
         for source, rows, numbers in Quota(self.weights, self.key, length if isinstance(length, int) else 0).deal(
             positions.numbers
@@ -77,11 +90,11 @@ class Mix(Nary, Seeded):
         return scattered(pieces)
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        return super().chunks(walk, cursor) if self.indexed else self._streamed(walk, cursor)
+        return super().chunks(walk, cursor) if self.traits.indexed else self._streamed(walk, cursor)
 
     def _streamed(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
         start, cursors = cursor or (0, [None] * len(self.sources))
-        quota, step = Quota(self.weights, self.key), max(walk.size, 2048 if self.seekable else 64)
+        quota, step = Quota(self.weights, self.key), max(walk.size, 2048 if self.traits.seekable else 64)
         tapes = [
             Tape(partial(self._source, source, walk._replace(size=max(1, step // len(self.sources)))), inner)
             for source, inner in enumerate(cursors)
@@ -132,8 +145,14 @@ class Mix(Nary, Seeded):
             ends.append(step if left > len(rows) else int(rows[left - 1]) + 1 if left else 0)
         return max(ends)
 
-    def options(self) -> Sequence[Any]:
-        return *self.weights, self.until
+
+def _within_limit(length: int) -> int:
+    if length >= LONGEST:
+        raise ValueError(
+            "this mix() is longer than its limit of 2**40 elements. Use take() on its datasets, weights nearer to "
+            "their sizes, or until='first'."
+        )
+    return length
 
 
 def _constant(cursor: Any, row: int) -> Cursor:
@@ -156,4 +175,6 @@ def mixed(plans: Sequence[Node], weights: Any, seed: int | None, until: str) -> 
     used = np.flatnonzero(shares).tolist()
     if empty := [source for source in used if plans[source].length() == 0]:
         raise _empty(empty[0])
-    return Mix([plans[source] for source in used], tuple((shares[used] / shares.max()).tolist()), seed, until)
+    mix = Mix([plans[source] for source in used], tuple((shares[used] / shares.max()).tolist()), seed, until)
+    mix.length()
+    return mix

@@ -1,33 +1,41 @@
 """pack: whole samples fitted into rows of one length."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import field
 
 import numpy as np
 
-from batchloom.blocks.block import Ready, Stage
-from batchloom.blocks.combined import Zipped
+from batchloom.blocks.block import Block, Ready, Stage
+from batchloom.blocks.combined import Zipped, scattered
 from batchloom.blocks.grouped import Grouped
 from batchloom.blocks.origins import Origins
-from batchloom.blocks.stages.pack_rows import ADDED, PackRows
+from batchloom.blocks.scope import Scope
+from batchloom.blocks.stages.pack_rows import ADDED, PackRows, pieces_of
 from batchloom.columns.column import Column, Dense, Objects, Struct
+from batchloom.columns.forms import Array
 from batchloom.columns.gaps import as_batched
 from batchloom.columns.kernels import best_fit, offsets_of, run_indices
 from batchloom.columns.layout import FieldError, field_name, tuple_layout
 from batchloom.columns.lengths import sequence_lengths
 from batchloom.columns.stacking import split
 from batchloom.plan.chunks import Tape
-from batchloom.plan.node import Job, node
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.node import (
+    VALUES_ONLY,
+    node,
+)
 from batchloom.plan.side_reads import NoteTaker, after_failures, failures_in
+from batchloom.plan.walk import Job
 from batchloom.plan.windowed import Notes, Step, Window, Windowed, budget_window
 
 OPEN_ROWS = 32
 WINDOW_ROWS = 512
 """How many packed rows' worth of samples a window holds."""
 MAX_WINDOW_SAMPLES = 1 << 14
+MANY_PIECES = 4
 
 
-class Counter(NoteTaker):
+class _Lengths(NoteTaker):
     """Notes each sample's length, which all its fields must share."""
 
     def no_notes(self) -> Notes:
@@ -40,8 +48,8 @@ class Counter(NoteTaker):
                 "pack() takes dict samples of sequences. Make them with map(lambda ids: {'input_ids': ids})."
             )
         keys, found = column.layout.keys, []
-        for key, field in zip(keys, column.fields, strict=True):
-            lengths = sequence_lengths(as_batched(field))
+        for key, values in zip(keys, column.fields, strict=True):
+            lengths = sequence_lengths(as_batched(values))
             if key in ADDED:
                 raise FieldError(f"pack() adds the field {key!r}, but the samples have one. Rename or drop theirs.")
             if lengths is None:
@@ -55,7 +63,7 @@ class Counter(NoteTaker):
         return {"length": found[0]}
 
 
-COUNTER = Counter("pack")
+LENGTHS = _Lengths("pack")
 
 
 @node
@@ -63,27 +71,32 @@ class Pack(Windowed):
     """Best fit over a few open rows, whose samples are the carry."""
 
     kind = "pack"
-    stage: PackRows
+    width: int
     overlong: str
+    stage: PackRows = field(metadata=VALUES_ONLY)
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(Access.IN_ORDER, Gives.GROUPS, By.DATA, Neighbours.NEW, self.overlong == "split", None, None)
 
     @property
     def source_rows(self) -> int:
         return 16 * self.parent.source_rows
 
     def job(self) -> Job:
-        return COUNTER
+        return LENGTHS
 
     def stages(self) -> Sequence[Stage]:
-        return self.stage, COUNTER
+        return self.stage, LENGTHS
 
     def input_size(self, wanted: int) -> int:
         return 256
 
     def next_window(self, tape: Tape) -> tuple[int, bool]:
-        return budget_window(tape, MAX_WINDOW_SAMPLES, "length", WINDOW_ROWS * self.stage.length)
+        return budget_window(tape, MAX_WINDOW_SAMPLES, {"length": WINDOW_ROWS * self.width})
 
     def step(self, window: Window) -> Step:
-        width, lengths, failures = self.stage.length, window.notes["length"], failures_in(window)
+        width, lengths, failures = self.width, window.notes["length"], failures_in(window)
         if self.overlong == "error":
             for row in np.flatnonzero(lengths > width).tolist():
                 origins = window.rows.take(slice(row, row + 1)).origins
@@ -110,12 +123,26 @@ class Pack(Windowed):
         order = order[np.argsort(rows.take(order).astype(np.min_scalar_type(len(done))), kind="stable")]
         outputs = None
         if len(order):
-            block = window.rows.take(samples.take(order))
-            extents = (Ready(Dense(each.take(order)), block.origins) for each in (skips, counts))
+            skips, counts = skips.take(order), counts.take(order)
+            block = _pieces(window.rows, samples.take(order), stops, skips, counts)
+            extents = (Ready(Dense(each), block.origins) for each in (skips, counts))
             outputs = Grouped(
                 self.stage, Zipped(tuple_layout(3), [block, *extents]), offsets_of(np.bincount(rows)[done])
             )
         return Step(after_failures(window, failures, outputs), samples[~leaving])
 
-    def options(self) -> Sequence[Any]:
-        return self.stage.length, self.overlong
+
+def _pieces(rows: Block, samples: Array, piece_counts: Array, skips: Array, counts: Array) -> Block:
+    """A row for each piece. A sample of many is cut here, with its `skips` zeroed; any other row is a whole sample."""
+    long = piece_counts.take(samples) > MANY_PIECES
+    if not long.any():
+        return rows.take(samples)
+    places = np.flatnonzero(long)
+    places = places[np.argsort(samples.take(places), kind="stable")]
+    parts = [(rows.take(samples[~long]), np.flatnonzero(~long))] if not long.all() else []
+    for own in np.split(places, np.flatnonzero(np.diff(samples.take(places))) + 1):
+        sample = rows.take(samples.take(own[:1]))
+        cut = pieces_of(sample.compute(Scope()), sample.origins.name, skips.take(own), counts.take(own))
+        parts.append((Ready(cut, sample.origins.take(np.zeros_like(own))), own))
+    skips[long] = 0
+    return scattered(parts)

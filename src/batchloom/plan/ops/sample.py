@@ -1,6 +1,6 @@
 """sample: random draws, anew in each epoch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from batchloom.columns.forms import Array
 from batchloom.order.arguments import checked_weights
 from batchloom.order.hashing import fold, uniform
 from batchloom.order.permutation import permute
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
 from batchloom.plan.graph import unsettled
 from batchloom.plan.node import Length, Node, Seeded, Unary, count_of, node
 from batchloom.plan.positions import Positions
@@ -26,6 +27,11 @@ class Sample(Unary, Seeded):
     weights: Array | None = None
     balance: Any = None
     """The field to balance, if its labels have to be read in each epoch because the parent's order changes."""
+
+    @property
+    def facts(self) -> Facts:
+        order = By.SEED | By.EPOCH | (By.POSITION if self.balance is None else By.DATA)
+        return Facts(Access.AT_RANDOM, Gives.SAME, order, Neighbours.NEW, self.replace, None, None)
 
     def length(self) -> Length:
         return self.count
@@ -75,9 +81,6 @@ class Sample(Unary, Seeded):
 
         return table
 
-    def options(self) -> Sequence[Any]:
-        return self.count, self.replace
-
 
 def balanced(parent: Node, field: Any, weights: Array | None, epoch: int = 0) -> Array:
     """Weights that give each class the same total. Within a class they keep their proportions."""
@@ -91,8 +94,10 @@ def sampled(parent: Node, count: int, weights: Any, balance: Any, replace: bool,
     length = available = count_of(parent)
     if weights is not None:
         weights = checked_weights("weights", weights, length, "samples")
-    if balance is not None and unsettled(parent, orders_only=False) is None:
+    if balance is not None and unsettled(parent, values=True) is None:
         weights, balance = balanced(parent, balance, weights), None
+    elif not isinstance(balance, str | int | None):
+        balance = label_codes(parent, balance, "balance")
     if weights is not None:
         available = int(np.count_nonzero(weights))
     if count > available and not (replace and available):

@@ -1,14 +1,23 @@
 """select."""
 
-import zlib
-from collections.abc import Sequence
+from dataclasses import field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from batchloom.blocks.block import Block
 from batchloom.columns.forms import Array
-from batchloom.plan.node import Length, Node, Unary, node
+from batchloom.plan import traps
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.node import (
+    UNSIGNED,
+    Length,
+    Node,
+    Unary,
+    node,
+)
+from batchloom.plan.paging import chosen_pages
 from batchloom.plan.positions import Positions
 
 
@@ -30,7 +39,17 @@ def checked_indices(indices: Any, length: Length, source: str) -> Array:
 class Select(Unary):
     kind = "select"
     indices: Array
-    repeats: bool = False
+    repeats: bool = field(default=False, metadata=UNSIGNED)
+    neighbours: Neighbours = field(default=Neighbours.KEPT, metadata=UNSIGNED)
+
+    @property
+    def facts(self) -> Facts:
+        pages = partial(chosen_pages, self.indices)
+        return Facts(Access.AT_RANDOM, Gives.SAME, By.POSITION, self.neighbours, self.repeats, pages, None)
+
+    def in_order(self) -> Node:
+        neighbours = Neighbours.KEPT if self.neighbours is Neighbours.GROUPED else self.neighbours
+        return replace(self, indices=np.sort(self.indices), neighbours=neighbours)
 
     def length(self) -> Length:
         return len(self.indices)
@@ -39,11 +58,11 @@ class Select(Unary):
         numbers = self.indices.take(positions.numbers)
         return self.parent.read(positions.redrawn(numbers) if self.repeats else positions.at(numbers))
 
-    def options(self) -> Sequence[Any]:
-        return len(self.indices), zlib.crc32(self.indices.astype("<i8").data)
-
 
 def selected(parent: Node, indices: Any) -> Select:
     array = checked_indices(indices, parent.length(), "select()")
     ordered = np.sort(array)
-    return Select(parent, array, bool((ordered[1:] == ordered[:-1]).any()))
+    repeats = int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+    if len(array) - repeats != parent.length():
+        traps.check_fixed_order("select", parent)
+    return Select(parent, array, repeats > 0)

@@ -1,7 +1,6 @@
 """shuffle: a permutation of indexed data, of pages and then their rows, or a sliding buffer over a stream."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -14,12 +13,11 @@ from batchloom.columns.kernels import offsets_of
 from batchloom.order.hashing import Key, fold
 from batchloom.order.permutation import permutation, permute
 from batchloom.plan.chunks import Tape
-from batchloom.plan.graph import nodes
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours, Pairing
+from batchloom.plan.graph import nodes, pages_of, source_pages
 from batchloom.plan.node import Length, Node, Seeded, Unary, count_of, is_endless, node
 from batchloom.plan.ops.filter import random_access
-from batchloom.plan.ops.map import Map
-from batchloom.plan.ops.select import Select
-from batchloom.plan.paging import Paged, Pages, is_scan, pages_of
+from batchloom.plan.paging import Pages, is_scan
 from batchloom.plan.positions import Positions
 from batchloom.plan.windowed import Step, Window, Windowed, fixed_window
 
@@ -28,9 +26,10 @@ class Reshuffling(Seeded):
     kind = "shuffle"
     reshuffle: bool
 
-    @property
-    def redraws(self) -> bool:
-        return self.reshuffle
+    def _facts(self, access: Access, pages: Any, effect: Hashable) -> Facts:
+        pairing = None if self.seed is None else Pairing((self.kind, self.seed), (self.reshuffle, effect))
+        order = By.SEED | By.EPOCH if self.reshuffle else By.SEED
+        return Facts(access, Gives.SAME, order, Neighbours.NEW, False, pages, pairing)
 
     def epoch_key(self, epoch: Key) -> Key:
         return fold(self.key, epoch if self.reshuffle else 0)
@@ -42,12 +41,13 @@ class Shuffle(Unary, Reshuffling):
     seed: int | None
     reshuffle: bool = True
 
+    @property
+    def facts(self) -> Facts:
+        return self._facts(Access.AT_RANDOM, None, None)
+
     def read(self, positions: Positions) -> Block:
         key = self.epoch_key(positions.epoch)
         return self.parent.read(positions.at(permute(positions.numbers, count_of(self.parent), key)))
-
-    def options(self) -> Sequence[Any]:
-        return (self.reshuffle,)
 
 
 class _Round(NamedTuple):
@@ -59,20 +59,28 @@ class _Round(NamedTuple):
 
 
 @node
-class PageShuffle(Shuffle, Paged):
+class PageShuffle(Shuffle):
     """Shuffles pages, then the rows of each pool of them. Rows that are cheap to read get a full shuffle.
 
     Which it is may be known only once a filter has run, so that is not decided when the plan is made.
     """
 
+    pages: tuple[str, ...] = ()
+    """A checksum for each source that has pages."""
+
+    @property
+    def facts(self) -> Facts:
+        return self._facts(Access.AT_RANDOM, None if self.reshuffle or self.seed is None else self._pools, self.pages)
+
+    def in_order(self) -> Node:
+        return self.parent
+
     @cached_property
     def below(self) -> Pages | None:
         return pages_of(self.parent) if count_of(self.parent) else None
 
-    @property
-    def pages(self) -> Pages | None:
-        """Its pools, if they are the same in every epoch."""
-        if self.below is None or self.reshuffle or self.seed is None:
+    def _pools(self, pages: Pages) -> Pages | None:
+        if self.below is None:
             return None
         _, starts, pools = self._round(int(self.epoch_key(0)))
         count = len(pools) - 1
@@ -124,28 +132,13 @@ class PageShuffle(Shuffle, Paged):
         if self.below.weights[wanted].sum() <= 2.15:  # large pages may leave no room for so much
             self.below.warm(wanted.tolist())
 
-    def options(self) -> Sequence[Any]:
-        return self.reshuffle, *(f"pages {pages.checksum():08x}" for pages in _source_pages(self.parent))
-
-
-def _source_pages(plan: Node) -> list[Pages]:
-    sources = (each for each in nodes(plan) if isinstance(each, Paged) and not each.parents)
-    return [each.pages for each in sources if each.pages is not None]
-
 
 def _permuted(plan: Node, seed: int | None, reshuffle: bool) -> Node:
-    if not _source_pages(plan):
-        return Shuffle(plan, seed, reshuffle)
-    return PageShuffle(_in_order(plan), seed, reshuffle)
-
-
-def _in_order(plan: Node) -> Node:
-    """The same rows, less a last reordering that would hide their pages."""
-    if isinstance(plan, Select):
-        return replace(plan, indices=np.sort(plan.indices))
-    if isinstance(plan, PageShuffle):
-        return plan.parent
-    return replace(plan, parent=_in_order(plan.parent)) if isinstance(plan, Map) else plan
+    if any(source_pages(each) for each in nodes(plan) if not each.parents) and (
+        pages := source_pages(ordered := plan.in_order())
+    ):
+        return PageShuffle(ordered, seed, reshuffle, tuple(f"pages {each.checksum():08x}" for each in pages))
+    return Shuffle(plan, seed, reshuffle)
 
 
 @node
@@ -157,6 +150,10 @@ class BufferShuffle(Windowed, Reshuffling):
     seed: int | None
     reshuffle: bool
     size: int
+
+    @property
+    def facts(self) -> Facts:
+        return self._facts(Access.IN_ORDER, None, self.size)
 
     def length(self) -> Length:
         return self.parent.length()
@@ -181,17 +178,14 @@ class BufferShuffle(Windowed, Reshuffling):
         leaving[order[follows + 1]] = arriving[order[follows]]
         np.maximum.at(buffer, slots, arriving)
         if not window.last:
-            return Step(window.rows.take(leaving), buffer)
+            return Step([window.rows.take(leaving)], buffer)
         rest = buffer[permutation(len(buffer), int(fold(self.epoch_key(window.epoch), 0)))]
-        return Step(window.rows.take(np.concatenate([leaving, rest])))
+        return Step([window.rows.take(np.concatenate([leaving, rest]))])
 
     def recall(self, oldest: int, start: int, epoch: int) -> Array:
         buffer, arrived = np.arange(min(start, self.size)), np.arange(max(oldest, self.size), start)
         np.maximum.at(buffer, self._slots(arrived, epoch), arrived)
         return buffer
-
-    def options(self) -> Sequence[Any]:
-        return self.reshuffle, self.size
 
 
 def shuffled(plan: Node, buffer_size: int | None, seed: int | None, reshuffle: bool) -> Node:

@@ -14,11 +14,22 @@ from batchloom.columns import collation
 from batchloom.columns.column import Column, Dense, Objects, Struct, slices
 from batchloom.columns.forms import NUMPY, PYTHON, Array
 from batchloom.columns.gaps import as_batched
+from batchloom.plan import traps
 from batchloom.plan.chunks import Tape
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
 from batchloom.plan.graph import unsettled
-from batchloom.plan.node import SCAN_ROWS, Job, Length, Node, Unary, node
+from batchloom.plan.node import (
+    SCAN_ROWS,
+    Length,
+    Node,
+    Unary,
+    count_of,
+    node,
+)
+from batchloom.plan.paging import Pages, grouped_pages
 from batchloom.plan.positions import Positions
 from batchloom.plan.side_reads import Labeller, failures_in, label_codes
+from batchloom.plan.walk import Job
 from batchloom.plan.windowed import Step, Window, Windowed
 
 
@@ -83,6 +94,14 @@ class Slide(Unary):
     """Where the windows start, if groups make that irregular."""
 
     @property
+    def facts(self) -> Facts:
+        copies = self.shift < self.size
+        return Facts(Access.AT_RANDOM, Gives.GROUPS, By.POSITION, Neighbours.KEPT, copies, self._pages, None)
+
+    def _pages(self, pages: Pages) -> Pages:
+        return grouped_pages(count_of(self), pages)
+
+    @property
     def source_rows(self) -> int:
         return self.size * self.parent.source_rows if self._strided() is None else 1
 
@@ -108,12 +127,6 @@ class Slide(Unary):
         rows, bounds = _runs(starts, self.size)
         return Grouped(STACK, self.parent.read(positions.runs(np.full(len(starts), self.size), rows)), bounds)
 
-    def options(self) -> Sequence[Any]:
-        return self.size, self.shift, None if self.starts is None else len(self.starts)
-
-    def content(self) -> Any:
-        return self.starts
-
     def stages(self) -> Sequence[GroupStage]:
         return (STACK,)
 
@@ -127,6 +140,11 @@ class StreamSlide(Windowed):
     size: int
     shift: int
     labeller: Labeller | None
+
+    @property
+    def facts(self) -> Facts:
+        order = By.POSITION if self.labeller is None else By.DATA
+        return Facts(Access.IN_ORDER, Gives.GROUPS, order, Neighbours.KEPT, self.shift < self.size, None, None)
 
     @property
     def source_rows(self) -> int:
@@ -154,20 +172,31 @@ class StreamSlide(Windowed):
         starts, depth = _starts(changes, self.size, self.shift, window.memo or 0)
         rows, bounds = _runs(starts[starts + self.size > window.carried], self.size)
         first = max(0, count - max(1, self.size - 1))
-        outputs = Grouped(STACK, window.rows.take(rows), bounds) if len(rows) else None
+        outputs = [Grouped(STACK, window.rows.take(rows), bounds)] if len(rows) else []
         return Step(outputs, np.arange(first, count), int(depth[first]))
 
     def recall(self, oldest: int, start: int, epoch: int) -> Array:
         return np.arange(oldest, start)
 
-    def options(self) -> Sequence[Any]:
-        return self.size, self.shift, self.labeller is not None
+
+def with_neighbours(plan: Node, group: Any) -> Node:
+    """`plan`, in the order of its source if a split by `group` has left another."""
+    split = traps.parting(plan)
+    if split is not None and split.facts.neighbours is Neighbours.GROUPED and isinstance(group, str | int):
+        if getattr(split, "group", None) in (group, None):
+            split = traps.parting(plan := plan.in_order())
+    if split is not None:
+        raise ValueError(
+            "window() after this split would join rows that were not neighbours. Split by time with "
+            "split(..., shuffle=False), or give split() and a window() right after it the same group=."
+        )
+    return plan
 
 
 def sliding(parent: Node, size: int, shift: int, group: Any) -> Node:
-    if parent.indexed and group is None:
+    if parent.traits.indexed and group is None:
         return Slide(parent, size, shift)
-    if not parent.indexed or not isinstance(parent.length(), int) or unsettled(parent, orders_only=False):
+    if not parent.traits.indexed or not isinstance(parent.length(), int) or unsettled(parent, values=True):
         return StreamSlide(parent, size, shift, None if group is None else Labeller("window", group))
     codes = label_codes(parent, group, "group")
     changes = _changes(codes)

@@ -1,7 +1,10 @@
 """split: disjoint parts that stay the same in every epoch."""
 
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import field
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,13 +14,25 @@ from batchloom.order.arguments import checked_weights
 from batchloom.order.hashing import fold, stage_key, uniform
 from batchloom.order.permutation import permutation
 from batchloom.order.quota import Quota
-from batchloom.plan.node import Node, count_of, node
+from batchloom.plan.chunks import Chunk, Cursor
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours, Pairing
+from batchloom.plan.graph import pages_of
+from batchloom.plan.leaks import check_inner
+from batchloom.plan.node import (
+    UNSIGNED,
+    Node,
+    count_of,
+    node,
+)
 from batchloom.plan.ops.select import Select
 from batchloom.plan.ops.shuffle import Shuffle
 from batchloom.plan.ops.slice import Slice
-from batchloom.plan.paging import pages_of
 from batchloom.plan.side_reads import label_codes
-from batchloom.plan.windowed import Step, Window, Windowed
+from batchloom.plan.walk import Walk
+from batchloom.plan.windowed import NOTHING, Step, Window, Windowed
+
+Wanted = Sequence[Sequence[int]]
+"""For each dataset to make, the parts that it has."""
 
 
 @node
@@ -26,24 +41,49 @@ class SplitOrder(Shuffle):
 
     kind = "split"
 
+    @property
+    def facts(self) -> Facts:
+        return super().facts._replace(neighbours=Neighbours.PARTED)
+
+
+@node
+class Part(Select):
+    kind = "split"
+    pairing: Pairing | None = field(default=None, metadata=UNSIGNED)
+    group: Hashable = field(default=None, metadata=UNSIGNED)
+    """The field whose groups it has whole."""
+
+    @property
+    def facts(self) -> Facts:
+        return super().facts._replace(pairing=self.pairing)
+
 
 @node
 class StreamPart(Windowed):
-    """The rows of a stream that a quota schedule gives to `part`."""
+    """The rows of a stream that a quota schedule gives to any of `parts`."""
 
     kind = "split"
     fractions: tuple[float, ...]
-    part: int
+    parts: tuple[int, ...]
     key: int
+    pairing: Pairing = field(metadata=UNSIGNED)
+    checked: bool = field(metadata=UNSIGNED)
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(Access.IN_ORDER, Gives.SAME, By.POSITION, Neighbours.PARTED, False, None, self.pairing)
+
+    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
+        if self.checked:
+            walk = walk._replace(steady=True).checking(partial(check_inner, self.kind))
+        return super().chunks(walk, cursor)
 
     def step(self, window: Window) -> Step:
         parts = [part for part, fraction in enumerate(self.fractions) if fraction]
         quota = Quota([self.fractions[part] for part in parts], self.key)
         dealt = quota.deal(np.arange(window.start, window.start + len(window.rows)))
-        return Step(next((window.rows.take(rows) for source, rows, _ in dealt if parts[source] == self.part), None))
-
-    def options(self) -> Sequence[Any]:
-        return *self.fractions, self.part, self.key
+        rows = np.concatenate([NOTHING, *(rows for source, rows, _ in dealt if parts[source] in self.parts)])
+        return Step([window.rows.take(np.sort(rows))])
 
 
 def checked_fractions(fractions: Sequence[float], length: int | None) -> Array:
@@ -57,12 +97,14 @@ def checked_fractions(fractions: Sequence[float], length: int | None) -> Array:
     return values / total
 
 
-def split_stream(parent: Node, fractions: Array, seed: int) -> list[Node]:
-    key = stage_key("split", seed)
-    return [StreamPart(parent, tuple(fractions.tolist()), part, key) for part in range(len(fractions))]
+def split_stream(parent: Node, fractions: Array, seed: int, wanted: Wanted, checked: bool) -> list[Node]:
+    key, pairing = stage_key("split", seed), Pairing(("split", seed), "a stream")
+    return [StreamPart(parent, tuple(fractions.tolist()), tuple(parts), key, pairing, checked) for parts in wanted]
 
 
-def split_indexed(parent: Node, fractions: Array, seed: int, shuffle: bool, stratify: Any, group: Any) -> list[Node]:
+def split_indexed(
+    parent: Node, fractions: Array, seed: int, wanted: Wanted, shuffle: bool, stratify: Any, group: Any
+) -> list[Node]:
     length = count_of(parent)
     exact = fractions * length
     sizes = np.floor(exact + 1e-9).astype(np.int64)
@@ -70,11 +112,17 @@ def split_indexed(parent: Node, fractions: Array, seed: int, shuffle: bool, stra
     edges = [0, *accumulate(sizes.tolist())]
     paged = pages_of(parent) is not None  # then it is cheap to read only in order, so its parts keep that
     if stratify is None and group is None:
+        ordered = SplitOrder(parent, seed, reshuffle=False)
         if shuffle and paged:
-            order = permutation(length, int(SplitOrder(parent, seed, reshuffle=False).epoch_key(0)))
-            return [Select(parent, np.sort(order[start:stop])) for start, stop in pairwise(edges)]
-        source = SplitOrder(parent, seed, reshuffle=False) if shuffle else parent
-        return [Slice(source, start, stop) for start, stop in pairwise(edges)]
+            numbers = np.empty(length, np.int64)
+            numbers[permutation(length, int(ordered.epoch_key(0)))] = np.arange(len(sizes)).repeat(sizes)
+            found = (np.flatnonzero(np.isin(numbers, parts)) for parts in wanted)
+            return [Part(parent, rows, False, Neighbours.PARTED, Pairing(("split", seed), "pages")) for rows in found]
+        source = ordered if shuffle else parent
+        if all(len(parts) == 1 for parts in wanted):
+            return [Slice(source, edges[part], edges[part + 1]) for (part,) in wanted]
+        numbers = np.arange(len(sizes)).repeat(sizes)
+        return [Select(source, np.flatnonzero(np.isin(numbers, parts))) for parts in wanted]
 
     # Units are groups, or single rows. Each class's units are spread evenly along a line, which is then cut.
     key = stage_key("split", seed)
@@ -96,8 +144,11 @@ def split_indexed(parent: Node, fractions: Array, seed: int, shuffle: bool, stra
     part_of = np.empty(len(weights), np.int64)
     part_of[line] = np.repeat(np.arange(len(sizes)), np.diff(cuts))
     rows = permutation(length, fold(key, 0)) if shuffle and not paged else np.arange(length)
-    parts = part_of[units[rows]]
-    return [Select(parent, rows[parts == part]) for part in range(len(sizes))]
+    numbers = part_of[units[rows]]
+    pairing = Pairing(("split", seed), (paged, zlib.crc32(numbers.tobytes())))
+    neighbours = Neighbours.PARTED if group is None else Neighbours.GROUPED if shuffle else Neighbours.KEPT
+    name = group if isinstance(group, str | int) else None
+    return [Part(parent, rows[np.isin(numbers, parts)], False, neighbours, pairing, name) for parts in wanted]
 
 
 def _spread(cuts: Array, wanted: Array) -> Array:

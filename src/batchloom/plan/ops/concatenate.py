@@ -1,30 +1,47 @@
-"""concatenate and zip."""
+"""concatenate."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 from batchloom.blocks.block import Block
-from batchloom.blocks.combined import Zipped, locate, scattered
+from batchloom.blocks.combined import locate, scattered
 from batchloom.columns.column import Column, Objects, Struct
-from batchloom.columns.layout import Layout, Path, field_name
-from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
-from batchloom.plan.node import ENDLESS, Length, Nary, Node, NoLength, Walk, count_of, is_endless, node
+from batchloom.columns.layout import Path, field_name
+from batchloom.plan.chunks import Chunk, Cursor
+from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
+from batchloom.plan.node import (
+    Length,
+    Nary,
+    Node,
+    NoLength,
+    checked_length,
+    count_of,
+    is_endless,
+    node,
+)
 from batchloom.plan.ops.repeat import labelled
+from batchloom.plan.paging import Pages, joined_pages
 from batchloom.plan.positions import Positions
+from batchloom.plan.walk import Walk
 
 
 @node
 class Concatenate(Nary):
     kind = "concatenate"
 
+    @property
+    def facts(self) -> Facts:
+        return Facts(Access.AT_RANDOM, Gives.SAME, By.POSITION, Neighbours.KEPT, False, self._pages, None)
+
+    def _pages(self, *found: Pages | None) -> Pages:
+        return joined_pages(found, list(map(count_of, self.sources)))
+
     def length(self) -> Length:
         lengths = [source.length() for source in self.sources]
         unknown = [length for length in lengths if isinstance(length, NoLength)]
-        return max(unknown, key=is_endless) if unknown else sum(lengths)  # type: ignore[arg-type]
+        return max(unknown, key=is_endless) if unknown else checked_length(sum(lengths))  # type: ignore[arg-type]
 
     def read(self, positions: Positions) -> Block:
         edges = np.array([0, *accumulate(map(count_of, self.sources[:-1])), np.iinfo(np.int64).max])
@@ -32,7 +49,7 @@ class Concatenate(Nary):
         return scattered([(self.sources[part].read(positions.only(rows, inner)), rows) for part, rows, inner in found])
 
     def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        return super().chunks(walk, cursor) if self.indexed else self._streamed(walk, cursor)
+        return super().chunks(walk, cursor) if self.traits.indexed else self._streamed(walk, cursor)
 
     def _streamed(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
         first, inner = cursor or (0, None)
@@ -60,12 +77,12 @@ def check_alike(operation: str, plans: Sequence[Node]) -> None:
                 f"cannot {operation} datasets of different structure: dataset {known[0][0]} has {first}, "
                 f"but dataset {place} has {other}. Use map() to give them the same fields."
             )
-    if len({plan.batched for plan in plans}) > 1:
+    if len({plan.traits.batched for plan in plans}) > 1:
         raise ValueError(f"cannot {operation} a dataset of batches and one of samples. Batch both, or neither.")
 
 
 def _known_fields(plan: Node) -> list[Path] | None:
-    while len(plan.parents) == 1 and not plan.stages():
+    while len(plan.parents) == 1 and plan.facts.gives is Gives.SAME:
         plan = plan.parents[0]
     if isinstance(plan, Concatenate):
         return _known_fields(plan.sources[0])
@@ -79,41 +96,3 @@ def _leaves(column: Column, path: Path) -> list[Path] | None:
     keys = range(len(column.fields)) if issubclass(column.layout.kind, tuple) else column.layout.keys
     parts = [_leaves(field, (*path, key)) for key, field in zip(keys, column.fields, strict=True)]
     return None if None in parts else [leaf for part in parts for leaf in part or ()]
-
-
-@node
-class Zip(Nary):
-    """Ends with its shortest source."""
-
-    kind = "zip"
-    layout: Layout
-    lead: int = 0
-
-    def length(self) -> Length:
-        lengths = [length for source in self.sources if not is_endless(length := source.length())]
-        unknown = [length for length in lengths if isinstance(length, NoLength)]
-        if lengths and any(is_endless(source.length()) and not source.indexed for source in self.sources):
-            unknown.append(NoLength("a stream in zip() may end first"))
-        return unknown[0] if unknown else min(lengths, default=ENDLESS)
-
-    def read(self, positions: Positions) -> Block:
-        return Zipped(self.layout, [source.read(positions) for source in self.sources], self.lead)
-
-    def chunks(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        return super().chunks(walk, cursor) if self.indexed else self._streamed(walk, cursor)
-
-    def content(self) -> Any:
-        return self.layout.keys
-
-    def _streamed(self, walk: Walk, cursor: Cursor) -> Iterator[Chunk]:
-        cursors = cursor or [None] * len(self.sources)
-        tapes = [Tape(partial(source.chunks, walk), inner) for source, inner in zip(self.sources, cursors, strict=True)]
-        while all(tape.fill(1) for tape in tapes):
-            count = min(tape.buffered for tape in tapes)
-            parts = [tape.take(count) for tape in tapes]
-            block = Zipped(self.layout, [part.block for part in parts], self.lead)
-            yield Chunk(block, partial(_side_by_side, [part.places() for part in parts]))
-
-
-def _side_by_side(places: list[Locator], row: int) -> list[Any]:
-    return [place(row) for place in places]

@@ -1,0 +1,163 @@
+"""Whether a disk cache holds what its plan would give now."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchloom.blocks.block import Effort, Stage
+from batchloom.blocks.scope import Scope
+from batchloom.columns.column import Column
+from batchloom.files.store import version_1
+from batchloom.files.store.digest import data_parts, digest
+from batchloom.files.store.fingerprint import Fingerprint
+from batchloom.files.store.opened_files import Versions, named_files, version_of
+from batchloom.plan.chunks import Chunk
+from batchloom.plan.facts import Access, By, Gives
+from batchloom.plan.graph import nodes
+from batchloom.plan.node import FREE_IF_LAST, Node, Source, Unknown
+from batchloom.plan.ops.cache import COLLECT, Filled
+from batchloom.plan.ops.slice import Slice
+from batchloom.plan.positions import Positions
+from batchloom.plan.signature import options
+from batchloom.plan.walk import Aside, Walk
+
+PROBES = 3
+"""How many samples are computed again to check a file."""
+
+
+class Freshness:
+    def __init__(self, plan: Node, key: str | None, walk: Walk, plan_of: Callable[[Any], Node | None]) -> None:
+        self.plan, self.key, self.plan_of = plan, key, plan_of
+        self.walk = walk._replace(runner=Aside(), size=PROBES, peeking=True)
+        self.sources = [each for each in nodes(plan) if isinstance(each, Source)]
+        self.just_written = False
+        self.doubt: str | None = None
+        """Why a file that may be fresh is not taken."""
+
+    def accepts(self, index: dict[str, Any]) -> bool:
+        if index["version"] == 1:
+            return bool(index["fingerprint"] == version_1.fingerprint(self.plan, self.key))
+        if index["fingerprint"] != self._fingerprint or any(
+            version_of(name) != tuple(was) for name, *was in index["files"]
+        ):
+            return False
+        if self.key is not None:
+            return bool(index["samples"] == self._source_samples())
+        code, stored = self._code(), index["code"]
+        ignored = tuple(f"{path}." for path, value in stored.items() if value is None)
+        now = {path: value for path, value in code.parts.items() if not f"{path}.".startswith(ignored)}
+        if now != {path: value for path, value in stored.items() if value is not None}:
+            return False
+        unseen = (
+            f"{path.rpartition('.')[2]} may change unseen, as {why}"
+            for path, why in code.unknown.items()
+            if path in now
+        )
+        self.doubt = None if self.just_written else next(iter([*self._doubts(), *unseen]), None)
+        return self.doubt is None
+
+    def agrees(self, index: dict[str, Any], filled: Filled) -> bool:
+        """Whether a few samples are as they would be now."""
+        if self.key is not None:
+            return True
+        numbers, fresh = self._probes(self.plan, filled.size)
+        cached = list(COLLECT(filled.read(numbers), Scope()).column.samples()) if len(numbers) else []
+        return _of_data(cached) == _of_data(fresh)
+
+    def before(self) -> dict[str, Any]:
+        """What must be noted before the cache is filled."""
+        notes = {"fingerprint": self._fingerprint}
+        return notes | ({"code": self._code().parts} if self.key is None else {"samples": self._source_samples()})
+
+    def run_here(self, size: int) -> None:
+        """After a fill on workers: let the code change in this process whatever it changes by running."""
+        if self.key is None and not any(self._doubts()):
+            self._probes(self.plan, size)
+
+    def after(self, before: dict[str, Any], opened: Versions) -> dict[str, Any]:
+        """The notes for the file. What the code has changed by running, such as a counter, is no setting of it."""
+        if self.key is not None:
+            return {**before, "files": []}
+        after, code = self._code().parts, before["code"]
+        changed = {path for path in code.keys() | after.keys() if code.get(path) != after.get(path)}
+        ignored = tuple(f"{path}." for path in changed)
+        kept = {path: value for path, value in code.items() if not path.startswith(ignored)}
+        for source in self.sources:
+            if source.traits.indexed and isinstance(source.length(), int) and not _runs_code(source):
+                opened = named_files(source, self.walk) | opened
+        files = [[name, *version] for name, version in opened.items() if version and version_of(name)]
+        return {**before, "code": kept | dict.fromkeys(changed), "files": files}
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """That of the operations, their options and the sources' data; not of any code."""
+        return _of_data([self.key, *map(_described, nodes(self.plan))])
+
+    def _code(self) -> Fingerprint:
+        def expand(value: Any) -> dict[str, Any] | None:
+            plan = self.plan_of(value)
+            return None if plan is None else {"plan": _of_data(list(map(_described, nodes(plan)))), **_functions(plan)}
+
+        return Fingerprint(_functions(self.plan), expand)
+
+    def _doubts(self) -> Iterator[str]:
+        for each in nodes(self.plan):
+            access, gives, order, *_ = each.facts
+            if access is Access.FROM_THE_START or (gives is Gives.NEW and By.DATA in order and not each.stages()):
+                yield f"its {each.kind} may read anything"
+            elif isinstance(each, Source) and isinstance(content := each.content(), Unknown):
+                yield content.reason
+
+    def _source_samples(self) -> str:
+        sizes = (length if isinstance(length := source.length(), int) else PROBES for source in self.sources)
+        return _of_data([samples for _, samples in map(self._probes, self.sources, sizes)])
+
+    def _probes(self, plan: Node, size: int) -> tuple[Any, list[Any]]:
+        """A few positions among the `size` of `plan`, and its samples there."""
+        if plan.traits.indexed and size:
+            numbers = np.unique(np.linspace(0, size - 1, PROBES).astype(np.int64))
+            chunks: Iterator[Chunk] = iter([Chunk(plan.read(Positions(numbers)), int)])
+        else:
+            numbers, chunks = np.arange(min(PROBES, size)), Slice(plan, stop=PROBES).chunks(self.walk, None)
+        columns: list[Column] = [made.column for _, made in self.walk.runner.each(COLLECT, chunks, 1)]
+        return numbers, [sample for column in columns for sample in column.samples()]
+
+
+def _runs_code(each: Node) -> bool:
+    return any(stage.effort > Effort.GATHER for stage in each.stages())
+
+
+def _described(each: Node) -> Any:
+    content = each.content() if isinstance(each, Source) else None
+    length = each.length() if isinstance(each, Source) else None
+    seed = getattr(each, "seed", None) if By.SEED in each.facts.order else None
+    keys = getattr(getattr(each, "layout", None), "keys", None)
+    settings = [stage.settings() for stage in each.stages()]
+    return each.kind, len(each.parents), options(each, FREE_IF_LAST), seed, length, content, keys, settings
+
+
+def _functions(plan: Node) -> dict[str, Any]:
+    """The callables among the nodes' fields and settings, under names that are the same in every run."""
+    found: list[Any] = []
+    for each in nodes(plan):
+        settings = [stage.settings() for stage in each.stages()]
+        content = each.content() if isinstance(each, Source) else None
+        for value in (*settings, *options(each, FREE_IF_LAST), getattr(each, "fn", None), content):
+            found += filter(callable, value if type(value) is tuple else [value])
+    return {f"function {number}": value for number, value in enumerate(found)}
+
+
+def _of_data(value: Any) -> str:
+    """Functions and classes all count as the same."""
+    return digest(value, _data_parts)
+
+
+def _data_parts(value: Any) -> Any:
+    if (parts := data_parts(value)) is not None or callable(value):
+        return parts or ()
+    if isinstance(value, Stage):
+        return [value.settings()]
+    text = repr(value)
+    return type(value).__name__, getattr(value, "__dict__", None) if " at 0x" in text else text
