@@ -1,4 +1,4 @@
-"""What saving a loader's state and resuming from it cost."""
+"""What it costs to save a loader's state, to resume from it, and to count its steps."""
 
 import itertools
 import json
@@ -41,6 +41,12 @@ def resume(size):
     yield from costs("filtered", dense.filter(lambda rows: rows["ids"] % 3 > 0, batched=True).batch(256))
     yield from costs("bucketed", uneven.bucket_batch(max_tokens=4096, seed=0))
     yield from costs("packed", uneven.pack(1024).batch(8))
+    bucketed = (
+        bl.Dataset.from_tensor_slices({"ids": ragged.sequences(size, "int16")})
+        .shuffle(seed=1)
+        .bucket_batch(max_tokens=4096)
+    )
+    yield figure("bucketed: counting an epoch's steps", timed(bl.DataLoader(bucketed).steps)[1], "s", at_most=1)
 
 
 CASES = [Measurement("resume", 1_000_000, [BATCHLOOM.side(resume)])]
