@@ -81,4 +81,5 @@ def test_every_row_comes_once_across_changes_of_world_size(seed):
     else:
         assert "last_batch='pad'" in refusal
         assert ", keep" in drawn.story
-        assert len(drawn.all_rows(whole[-4:])) < 8 or drawn.rows is plans.packed_rows or len(whole) < 4
+        left = len(drawn.all_rows(whole)) - len(drawn.all_rows(received))  # a run may also begin with too few
+        assert left < world or len(drawn.all_rows(whole[-4:])) < 8 or drawn.rows is plans.packed_rows or len(whole) < 4

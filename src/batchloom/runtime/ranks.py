@@ -117,7 +117,7 @@ def _evened(world: int, tail: Any, made: list[Any], batches: Grouped) -> Grouped
         size, sizes = tail
         count = sum(sizes)
         rows = rows.take(slice(len(rows) - count, len(rows)))
-        if size != stage.size and stage.size is not None:
+        if stage.size is not None and (size != stage.size or len(sizes) % world):
             sizes = [min(stage.size, count - start) for start in range(0, count, stage.size)]
     if len(sizes) % world:
         settled = max(0, len(sizes) // world - 1) * world

@@ -65,9 +65,11 @@ def labels_in(column: Column) -> tuple[list[Any], Array | None]:
         labels = column.view().tolist()
     else:
         labels = list(as_batched(column).samples() if isinstance(column, Promoted) else column.samples())
-    if any(kind is not list and hasattr(kind, "tolist") for kind in set(map(type, labels))):
+    kinds = set(map(type, labels))
+    if any(hasattr(kind, "tolist") for kind in kinds):
         labels = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
-    if list not in set(map(type, labels)):
+        kinds = set(map(type, labels))
+    if list not in kinds:
         return labels, None
     rows = [row if type(row) is list else [] if row is None else [row] for row in labels]
     return labels_in(Objects(list(chain.from_iterable(rows))))[0], np.fromiter(map(len, rows), np.int64, len(rows))
