@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import batchloom as bl
+from tests.files.servers import web_server
 
 COMMAND = Path(sys.executable).with_name("batchloom")
 HOSTILE = "<img src=x onerror=alert(1)>[red]\x1b[2J"
@@ -136,3 +137,11 @@ def test_a_root_of_splits_is_checked_whole(photos, tmp_path):
     for split in "train", "val":
         shutil.copytree(photos, tmp_path / "root" / split)
     assert run("check", tmp_path / "root") == "6 good, 0 bad.\n"
+
+
+def test_the_secret_of_a_url_is_not_shown(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"ids": [1, 2]}\n{"ids": [3]}\n')
+    with web_server(tmp_path) as server:
+        url = f"{server.url}/a.jsonl?sig=hush"
+        said = [run("inspect", url, "--html", tmp_path / "a.html"), run("check", url, "--json")]
+    assert all("a.jsonl" in text and "hush" not in text for text in [*said, (tmp_path / "a.html").read_text()])

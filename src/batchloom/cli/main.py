@@ -73,9 +73,9 @@ def check(path: Data, format: Format = None, encoding: Encoding = None, as_json:
     from batchloom.cli import checking, opening
 
     with _mistakes():
-        good, faults = checking.checked(opening.opened(path, format, encoding))
+        good, faults = checking.checked(data := opening.opened(path, format, encoding))
     if as_json:
-        typer.echo(json.dumps({"path": path, "good": good, "bad": faults}, indent=2))
+        typer.echo(json.dumps({"path": data.path, "good": good, "bad": faults}, indent=2))
     else:
         for fault in faults:
             typer.echo(printable(": ".join(filter(None, (fault["where"], fault["cause"])))))

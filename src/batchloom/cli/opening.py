@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import batchloom as bl
+from batchloom.files.remote.secrets import public
 from batchloom.sources.folders import IMAGE_SUFFIXES, SPLITS, image_files
 
 GLANCE = 2000
@@ -15,6 +16,7 @@ GLANCE = 2000
 
 class Data(NamedTuple):
     path: str
+    """As it may be shown: a URL is without its secrets."""
     dataset: bl.Dataset
     code: str
     """The Python that opens it."""
@@ -26,8 +28,9 @@ def opened(path: str, format: str | None, encoding: str | None) -> Data:
     if format == "images" or (format is None and _holds_images(path)):
         return _images(path)
     options: dict[str, Any] = {name: value for name, value in (("format", format), ("encoding", encoding)) if value}
-    arguments = ", ".join([repr(path), *(f"{name}={value!r}" for name, value in options.items())])
-    return Data(path, bl.read(path, **options), f"bl.read({arguments})")
+    shown = public(path) if "://" in path else path
+    arguments = ", ".join([repr(shown), *(f"{name}={value!r}" for name, value in options.items())])
+    return Data(shown, bl.read(path, **options), f"bl.read({arguments})")
 
 
 def is_image_name(name: Any) -> bool:
