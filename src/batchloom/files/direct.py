@@ -15,10 +15,7 @@ from batchloom.files.format import Decoded, Fault
 from batchloom.files.formats.binary import Binary
 from batchloom.files.source import FileSource, as_block
 from batchloom.files.streams import read_range
-from batchloom.plan.node import (
-    UNSIGNED,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, node
 from batchloom.plan.positions import Positions
 
 SMALLEST = 1 << 13

@@ -25,15 +25,7 @@ from batchloom.files.piece_cache import POOL, PieceCache
 from batchloom.files.streams import read_range
 from batchloom.plan.alignment import LINES
 from batchloom.plan.facts import Access, Facts, Pairing, source_facts
-from batchloom.plan.node import (
-    SCAN_ROWS,
-    UNSIGNED,
-    VALUES_ONLY,
-    Length,
-    Source,
-    Unknown,
-    node,
-)
+from batchloom.plan.node import SCAN_ROWS, UNSIGNED, VALUES_ONLY, Length, Source, Unknown, node
 from batchloom.plan.paging import Pages
 from batchloom.plan.positions import Positions
 
@@ -108,12 +100,8 @@ class FileSource(Source):
         folder = len(os.path.commonprefix([file.name for file in catalog.files]).rpartition("/")[0])  # noqa: RUF071
         names = [(file.name[folder:].lstrip("/"), file.size) for file in catalog.files]
         mark = zlib.crc32(read_range(catalog.files[0], 0, HEAD) + ascii(names).encode())
-        return cls(
-            catalog,
-            f"{names[0][0]}{f' and {len(names) - 1} more' * (len(names) > 1)} {mark:08x}",
-            catalog.format.columns,
-            reader,
-        )  # type: ignore[call-arg]
+        others = f" and {len(names) - 1} more" * (len(names) > 1)
+        return cls(catalog, f"{names[0][0]}{others} {mark:08x}", catalog.format.columns, reader)  # type: ignore[call-arg]
 
     @cached_property
     def facts(self) -> Facts:

@@ -18,11 +18,7 @@ from batchloom.columns.layout import Layout, field_name
 from batchloom.columns.tables import to_tree
 from batchloom.plan.chunks import Chunk
 from batchloom.plan.graph import bind, derived_seeds
-from batchloom.plan.node import (
-    SCAN_ROWS,
-    Node,
-    count_of,
-)
+from batchloom.plan.node import SCAN_ROWS, Node, count_of
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Job
 from batchloom.plan.windowed import Notes, Noting, Window

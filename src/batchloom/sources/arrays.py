@@ -9,13 +9,7 @@ from batchloom.blocks.origins import Origins
 from batchloom.columns.column import Column, Dense, each_field
 from batchloom.columns.forms import PYTHON
 from batchloom.plan.facts import Access, source_facts
-from batchloom.plan.node import (
-    ENDLESS,
-    UNSIGNED,
-    Length,
-    Source,
-    node,
-)
+from batchloom.plan.node import ENDLESS, UNSIGNED, Length, Source, node
 from batchloom.plan.positions import Positions
 
 

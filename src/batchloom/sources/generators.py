@@ -22,12 +22,7 @@ from batchloom.order.hashing import fold
 from batchloom.order.uses import USE, Use
 from batchloom.plan.chunks import Chunk, Cursor, stream_too_short
 from batchloom.plan.facts import Access, source_facts
-from batchloom.plan.node import (
-    UNSIGNED,
-    Length,
-    Source,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Length, Source, node
 from batchloom.plan.walk import Walk
 from batchloom.sources.replaying import Replayable
 

@@ -16,15 +16,7 @@ from batchloom.columns.kernels import offsets_of
 from batchloom.columns.snapshot import snapshot
 from batchloom.plan.chunks import Chunk, Cursor, stream_too_short
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    UNSIGNED,
-    VALUES_ONLY,
-    Batching,
-    Length,
-    Unary,
-    count_of,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, VALUES_ONLY, Batching, Length, Unary, count_of, node
 from batchloom.plan.ops.select import checked_indices
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Walk

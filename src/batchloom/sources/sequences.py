@@ -19,13 +19,7 @@ from batchloom.columns.forms import PYTHON, is_tensor_type
 from batchloom.columns.tables import from_tree
 from batchloom.order.hashing import fold
 from batchloom.plan.facts import Access, source_facts
-from batchloom.plan.node import (
-    UNSIGNED,
-    Length,
-    Node,
-    Source,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Length, Node, Source, node
 from batchloom.plan.positions import Positions
 from batchloom.sources.arrays import Arrays
 from batchloom.sources.fetching import Fetch

@@ -10,12 +10,7 @@ from batchloom.columns.column import Dense, Struct
 from batchloom.columns.forms import PYTHON, Array
 from batchloom.columns.layout import tuple_layout
 from batchloom.plan.facts import Access, source_facts
-from batchloom.plan.node import (
-    UNSIGNED,
-    Length,
-    Source,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Length, Source, node
 from batchloom.plan.positions import Positions
 from batchloom.vision.files import DecodeFiles
 

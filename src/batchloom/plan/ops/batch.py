@@ -16,16 +16,7 @@ from batchloom.order.arguments import choice, whole
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
 from batchloom.plan.graph import skips
-from batchloom.plan.node import (
-    FREE_IF_LAST,
-    VALUES_ONLY,
-    Batching,
-    Length,
-    Node,
-    Unary,
-    count_of,
-    node,
-)
+from batchloom.plan.node import FREE_IF_LAST, VALUES_ONLY, Batching, Length, Node, Unary, count_of, node
 from batchloom.plan.paging import Pages, grouped_pages
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Walk

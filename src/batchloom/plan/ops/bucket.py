@@ -24,13 +24,7 @@ from batchloom.order.hashing import fold
 from batchloom.order.permutation import permutation
 from batchloom.plan.chunks import Tape
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    UNSIGNED,
-    Batching,
-    Node,
-    Seeded,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Batching, Node, Seeded, node
 from batchloom.plan.ops.batch import LAST_BATCH
 from batchloom.plan.ops.measure import BYTES, LOAD, SCALE, Boundaries, Measurer, Varying, chosen, longest, noted
 from batchloom.plan.side_reads import after_failures, failures_in

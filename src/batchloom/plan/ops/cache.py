@@ -21,14 +21,7 @@ from batchloom.columns.joining import joined_to_keep
 from batchloom.columns.tables import REFERENCED_BYTES, from_samples
 from batchloom.plan import traps
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    UNSIGNED,
-    Length,
-    Node,
-    NoLength,
-    Unary,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Length, Node, NoLength, Unary, node
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Job, Walk
 

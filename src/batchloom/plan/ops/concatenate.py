@@ -11,16 +11,7 @@ from batchloom.columns.column import Column, Objects, Struct
 from batchloom.columns.layout import Path, field_name
 from batchloom.plan.chunks import Chunk, Cursor
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    Length,
-    Nary,
-    Node,
-    NoLength,
-    checked_length,
-    count_of,
-    is_endless,
-    node,
-)
+from batchloom.plan.node import Length, Nary, Node, NoLength, checked_length, count_of, is_endless, node
 from batchloom.plan.ops.repeat import labelled
 from batchloom.plan.paging import Pages, joined_pages
 from batchloom.plan.positions import Positions

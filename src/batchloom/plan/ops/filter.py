@@ -16,15 +16,7 @@ from batchloom.columns.forms import Array
 from batchloom.columns.gaps import has_gaps, loosened
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
 from batchloom.plan.graph import rebuild, unsettled
-from batchloom.plan.node import (
-    UNSIGNED,
-    Length,
-    Node,
-    NoLength,
-    Unary,
-    is_endless,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Length, Node, NoLength, Unary, is_endless, node
 from batchloom.plan.paging import Pages, chosen_pages
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Job, Walk

@@ -17,10 +17,7 @@ from batchloom.columns.column import Objects
 from batchloom.columns.failure import Failure
 from batchloom.columns.snapshot import snapshot
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    UNSIGNED,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, node
 from batchloom.plan.walk import Job
 from batchloom.plan.windowed import Noting, Step, Window, Windowed
 

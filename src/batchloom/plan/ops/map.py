@@ -9,13 +9,7 @@ import numpy as np
 from batchloom.blocks.block import Block, Effort, Mapped, RowStage, Stage
 from batchloom.plan.chunks import Chunk, Cursor, Locator
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    VALUES_ONLY,
-    Node,
-    Seeded,
-    Unary,
-    node,
-)
+from batchloom.plan.node import VALUES_ONLY, Node, Seeded, Unary, node
 from batchloom.plan.paging import same_pages
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Walk

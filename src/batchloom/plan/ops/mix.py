@@ -14,16 +14,7 @@ from batchloom.order.arguments import checked_weights
 from batchloom.order.quota import Quota
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    ENDLESS,
-    Length,
-    Nary,
-    Node,
-    NoLength,
-    Seeded,
-    is_endless,
-    node,
-)
+from batchloom.plan.node import ENDLESS, Length, Nary, Node, NoLength, Seeded, is_endless, node
 from batchloom.plan.ops.concatenate import check_alike
 from batchloom.plan.ops.repeat import cycled, passes
 from batchloom.plan.positions import Positions

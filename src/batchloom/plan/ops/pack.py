@@ -20,10 +20,7 @@ from batchloom.columns.lengths import sequence_lengths
 from batchloom.columns.stacking import split
 from batchloom.plan.chunks import Tape
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    VALUES_ONLY,
-    node,
-)
+from batchloom.plan.node import VALUES_ONLY, node
 from batchloom.plan.side_reads import NoteTaker, after_failures, failures_in
 from batchloom.plan.walk import Job
 from batchloom.plan.windowed import Notes, Step, Window, Windowed, budget_window

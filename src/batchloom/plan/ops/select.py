@@ -10,13 +10,7 @@ from batchloom.blocks.block import Block
 from batchloom.columns.forms import Array
 from batchloom.plan import traps
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    UNSIGNED,
-    Length,
-    Node,
-    Unary,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Length, Node, Unary, node
 from batchloom.plan.paging import chosen_pages
 from batchloom.plan.positions import Positions
 

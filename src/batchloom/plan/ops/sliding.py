@@ -18,14 +18,7 @@ from batchloom.plan import traps
 from batchloom.plan.chunks import Tape
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
 from batchloom.plan.graph import unsettled
-from batchloom.plan.node import (
-    SCAN_ROWS,
-    Length,
-    Node,
-    Unary,
-    count_of,
-    node,
-)
+from batchloom.plan.node import SCAN_ROWS, Length, Node, Unary, count_of, node
 from batchloom.plan.paging import Pages, grouped_pages
 from batchloom.plan.positions import Positions
 from batchloom.plan.side_reads import Labeller, failures_in, label_codes

@@ -18,12 +18,7 @@ from batchloom.plan.chunks import Chunk, Cursor
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours, Pairing
 from batchloom.plan.graph import pages_of
 from batchloom.plan.leaks import check_inner
-from batchloom.plan.node import (
-    UNSIGNED,
-    Node,
-    count_of,
-    node,
-)
+from batchloom.plan.node import UNSIGNED, Node, count_of, node
 from batchloom.plan.ops.select import Select
 from batchloom.plan.ops.shuffle import Shuffle
 from batchloom.plan.ops.slice import Slice

@@ -13,17 +13,7 @@ from batchloom.columns.layout import Layout
 from batchloom.plan.alignment import check_aligned
 from batchloom.plan.chunks import Chunk, Cursor, Locator, Tape
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.node import (
-    ENDLESS,
-    UNSIGNED,
-    Length,
-    Nary,
-    Node,
-    NoLength,
-    count_of,
-    is_endless,
-    node,
-)
+from batchloom.plan.node import ENDLESS, UNSIGNED, Length, Nary, Node, NoLength, count_of, is_endless, node
 from batchloom.plan.paging import Pages
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Walk
