@@ -175,6 +175,27 @@ def test_batches_from_workers_are_never_overwritten():
         assert all(torch.equal(ours[key], theirs[key]) and ours[key].is_contiguous() for key in theirs)
 
 
+def tail(samples):
+    return data.default_collate(samples)[1:]
+
+
+def whole_and_part(samples):
+    return (batch := data.default_collate(samples)), batch[1]
+
+
+@pytest.mark.parametrize("collate_fn", [tail, whole_and_part])
+@pytest.mark.parametrize("size", [1 << 16, 50_001])
+def test_batches_that_are_parts_of_a_collated_tensor_outlive_their_worker(collate_fn, size):
+    assert_as_torch([torch.full((size,), index + 1.0) for index in range(8)], 4, collate_fn=collate_fn)
+
+
+@pytest.mark.parametrize("side", [4, 200])
+def test_workers_stack_into_contiguous_batches_as_those_of_torch_do(side):
+    images = [torch.rand(1, 3, side, side).to(memory_format=torch.channels_last)] * 2
+    ours, theirs = (next(iter(loader(images, kind=kind))) for kind in (DataLoader, data.DataLoader))
+    assert ours.stride() == theirs.stride() and torch.equal(ours, theirs)
+
+
 def unusual(samples):
     images = torch.rand(2, 3, 60, 60).to(memory_format=torch.channels_last)
     others = torch.ones(0, 2), torch.tensor(1j), torch.ones(2, requires_grad=True), np.broadcast_to(1, 3)

@@ -54,6 +54,13 @@ def test_memory_goes_back_when_kept_batches_are_dropped_and_when_the_loader_clos
     assert shared_megabytes() - before < 1.5
 
 
+def test_batches_that_are_parts_of_a_workers_array_outlive_the_worker():
+    batches = Dataset.range(16).map(lambda x: np.full(50_001, x + 1)).batch(4).map(lambda batch: batch[1:])
+    with bl.DataLoader(batches, num_workers=2) as loader:
+        kept = list(loader)
+    assert np.array_equal(kept, list(batches))
+
+
 def test_a_batch_that_a_forked_process_was_handed_keeps_its_values():
     program = """
         import multiprocessing, numpy as np, batchloom as bl

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils import collate as theirs
 
 from batchloom.columns import memory
@@ -64,7 +64,8 @@ def _tensors(batch: Sequence[Any], *, collate_fn_map: Any) -> Any:
         or not all(map(is_plain_tensor, batch))
         or len(set(map(_traits, batch))) > 1
     ):
-        return torch.stack(batch)
+        # In a worker, torch stacks into a contiguous tensor whatever the samples' layout.
+        return torch.stack(batch) if get_worker_info() is None else torch.stack(batch).contiguous()
     shared = torch.from_numpy(memory.empty((size,), np.dtype(np.uint8)))
     return torch.stack(batch, out=shared.view(first.dtype).view(len(batch), *first.shape))
 

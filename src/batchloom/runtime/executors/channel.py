@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.forms import Array
-from batchloom.runtime.executors.shared_memory import Arena, give_back, whole_pages
+from batchloom.runtime.executors.shared_memory import Arena, give_back
 
 ARENA_BYTES = 1 << 31
 """Address space for each direction. Only the pages that are used cost memory."""
@@ -77,7 +77,7 @@ class Channel:
         assert self.memory is not None
         part = np.frombuffer(self.memory, np.uint8, size, offset)
         weakref.finalize(part, self.returned.append, token).atexit = False
-        self.borrowed[token] = offset, offset + whole_pages(size), weakref.ref(part)
+        self.borrowed[token] = offset, offset + size, weakref.ref(part)
         return part
 
     def _forget_ended_forks(self) -> None:
@@ -91,7 +91,7 @@ class Channel:
             start = mmap.ALLOCATIONGRANULARITY
             for stop, after in sorted(place[:2] for place in list(self.borrowed.values()) if place[2]() is not None):
                 give_back(self.memory, start, stop)
-                start = after
+                start = max(start, after)  # parts may be views of one array
             give_back(self.memory, start, len(self.memory))
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

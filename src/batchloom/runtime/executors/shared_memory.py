@@ -66,7 +66,8 @@ def attach(descriptor: int, places: Sequence[tuple[int, int]]) -> list[memoryvie
 
 
 def give_back(memory: mmap.mmap, start: int, stop: int) -> None:
-    """Let the system have these pages, where it can take them. They then read as zeros in every process."""
+    """Let the system have the pages that lie wholly in this range, where it can take them. They then read as zeros."""
+    start, stop = whole_pages(start), stop - stop % mmap.PAGESIZE
     if start < stop:
         with contextlib.suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_REMOVE, start, stop - start)
