@@ -74,7 +74,7 @@ class TaskRunner:
         """With no job, the results are iterables of rows. `numbers` are their places in the epoch."""
         workers, prefetch = self.placement.executor, self.placement.prefetch
         cores = available_cores()
-        depth = 2 * cores if workers is None else workers.depth
+        depth = 2 * (cores if workers is None else workers.workers)
         limit = None
         if prefetch is not None and job is None:
             depth, limit = min(depth, prefetch), max(1, prefetch // depth)

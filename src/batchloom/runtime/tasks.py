@@ -87,8 +87,7 @@ class Executor(ABC):
     shares_interpreter = False
 
     def __init__(self, workers: int) -> None:
-        self.workers, self.depth = workers, 2 * workers
-        """How many there are, and how many tasks are under way at once."""
+        self.workers = workers
 
     @abstractmethod
     def open(self, stages: Sequence[Stage]) -> Session:

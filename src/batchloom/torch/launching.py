@@ -6,7 +6,6 @@ import linecache
 import mmap
 import os
 import re
-import signal
 import sys
 import threading
 import weakref
@@ -18,8 +17,7 @@ from typing import Any
 
 import torch
 
-from batchloom.runtime.executors import shared_memory
-from batchloom.runtime.executors.channel import MAPPING_BYTES, Channel
+from batchloom.runtime.executors.channel import Channel, channel_memory
 from batchloom.runtime.executors.shipping import Pickler, loads
 from batchloom.torch.worker import Job, serve
 
@@ -35,13 +33,7 @@ class WorkerProcess:
         ours, theirs = context.Pipe()
         _ends.add(ours)
         with theirs, contextlib.ExitStack() as cleanup:
-            memory, descriptor = None, -1
-            if shared_memory.AVAILABLE:
-                with contextlib.suppress(OSError):
-                    made = shared_memory.anonymous_file()
-                    cleanup.callback(os.close, made)
-                    os.ftruncate(made, MAPPING_BYTES)
-                    memory, descriptor = mmap.mmap(made, 0), made
+            memory, descriptor = channel_memory(cleanup)
             if context.get_start_method() == "fork":
                 _let_reads_finish()
                 arguments: tuple[Any, ...] = (memory, job)
@@ -53,14 +45,6 @@ class WorkerProcess:
             self.process = context.Process(target=_main, args=(theirs, *arguments, number, seed), daemon=True)
             self.process.start()
         self.channel = Channel(ours, memory, half=0)
-
-    def cause(self) -> str:
-        """How it ended."""
-        status = self.process.exitcode
-        if status >= 0:
-            return f"exit status {status}"
-        hint = ", as when memory runs out" if -status == signal.SIGKILL else ""
-        return f"killed by signal {-status}, {signal.strsignal(-status)}{hint}"
 
 
 def stop(workers: Iterable[WorkerProcess], seconds: float = GRACE_SECONDS) -> None:

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 from batchloom.blocks.scope import read_trail, stage_tag
 from batchloom.blocks.waiting import Patience
 from batchloom.columns.failure import Failure
+from batchloom.runtime.executors.child import cause_of
+from batchloom.runtime.tasks import MAX_DEATHS
 from batchloom.torch import pinning
 from batchloom.torch.launching import WorkerProcess, stop
 from batchloom.torch.progress import Position
 from batchloom.torch.results import pickled, unpacked
 from batchloom.torch.worker import Job
 
-MAX_DEATHS = 3
 START_SECONDS = 60.0
 """How long a new interpreter may take to import its libraries before `timeout` begins to count."""
 
@@ -172,8 +173,9 @@ class Workers:
         _drop(seat, 1)
         seat.deaths += 1
         if seat.deaths >= MAX_DEATHS:
+            cause = cause_of(process.process.exitcode)
             error = RuntimeError(
-                f"DataLoader worker exited unexpectedly {seat.deaths} times in a row ({process.cause()}), in {where}. "
+                f"DataLoader worker exited unexpectedly {seat.deaths} times in a row ({cause}), in {where}. "
                 "Use num_workers=0 to see why."
             )
             seat.deaths = 0

@@ -1,5 +1,6 @@
 """One end of the link between a parent and a worker process: small messages by pipe, bulk by shared memory."""
 
+import contextlib
 import math
 import mmap
 import os
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.forms import Array
-from batchloom.runtime.executors.shared_memory import Arena, give_back
+from batchloom.runtime.executors.shared_memory import AVAILABLE, Arena, anonymous_file, give_back
 
 ARENA_BYTES = 1 << 31
 """Address space for each direction. Only the pages that are used cost memory."""
@@ -99,6 +100,17 @@ class Channel:
         size = math.prod(shape) * dtype.itemsize
         part = self.arena.allocate(size) if self.arena is not None and size >= BULK and not dtype.hasobject else None
         return np.empty(shape, dtype) if part is None else part.view(dtype).reshape(shape)
+
+
+def channel_memory(cleanup: contextlib.ExitStack) -> tuple[mmap.mmap | None, int]:
+    """The memory for a new channel, and a descriptor of it that `cleanup` closes; or None and -1 if there is none."""
+    if AVAILABLE:
+        with contextlib.suppress(OSError):
+            descriptor = anonymous_file()
+            cleanup.callback(os.close, descriptor)
+            os.ftruncate(descriptor, MAPPING_BYTES)
+            return mmap.mmap(descriptor, 0), descriptor
+    return None, -1
 
 
 def send_descriptors(connection: Connection, descriptors: Sequence[int]) -> None:

@@ -6,7 +6,6 @@ threads, and `__main__` is not imported.
 
 import contextlib
 import json
-import mmap
 import multiprocessing
 import os
 import signal
@@ -20,8 +19,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from batchloom.runtime.executors import shared_memory
-from batchloom.runtime.executors.channel import MAPPING_BYTES, Channel, send_descriptors
+from batchloom.runtime.executors.channel import Channel, channel_memory, send_descriptors
 from batchloom.runtime.executors.surroundings import hash_seed, search_path, worker_environment
 
 USE_TEMPLATE = sys.platform == "linux" and os.path.exists("/proc/self/task")
@@ -38,13 +36,8 @@ class Child:
     def __init__(self, libraries: Iterable[str] = ()) -> None:
         ours, theirs = multiprocessing.Pipe()
         with theirs, contextlib.ExitStack() as cleanup:
-            memory, handles = None, {"link": theirs.fileno()}
-            if shared_memory.AVAILABLE:
-                with contextlib.suppress(OSError):
-                    descriptor = shared_memory.anonymous_file()
-                    cleanup.callback(os.close, descriptor)
-                    os.ftruncate(descriptor, MAPPING_BYTES)
-                    memory, handles["memory"] = mmap.mmap(descriptor, 0), descriptor
+            memory, descriptor = channel_memory(cleanup)
+            handles = {"link": theirs.fileno()} | ({} if memory is None else {"memory": descriptor})
             self.process = _fork(handles, libraries) if USE_TEMPLATE else _start("worker", list(handles.values()))
         self.channel = Channel(ours, memory, half=0)
 
@@ -63,10 +56,15 @@ class Child:
         status = self.process.wait()
         self.channel.connection.close()
         self.channel.release()
-        if status >= 0:
-            return f"exit status {status}"
-        hint = ", as when memory runs out" if -status == signal.SIGKILL else ""
-        return f"killed by signal {-status}, {signal.strsignal(-status)}{hint}"
+        return cause_of(status)
+
+
+def cause_of(status: int) -> str:
+    """How a process with this status ended."""
+    if status >= 0:
+        return f"exit status {status}"
+    hint = ", as when memory runs out" if -status == signal.SIGKILL else ""
+    return f"killed by signal {-status}, {signal.strsignal(-status)}{hint}"
 
 
 def _start(module: str, handles: list[int], *arguments: Any) -> "subprocess.Popen[bytes]":
