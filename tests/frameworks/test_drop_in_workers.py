@@ -164,6 +164,35 @@ def test_a_loop_with_real_work_reads_ahead_as_far_as_torch_does_from_iter_on():
     assert read.sum() == 44
 
 
+class Fed(data.IterableDataset):
+    def __init__(self, queue):
+        self.queue = queue
+
+    def __iter__(self):
+        return iter(partial(self.queue.get, timeout=10), None)
+
+
+def test_a_finished_batch_does_not_wait_for_one_that_depends_on_the_loop():
+    queue, seen = multiprocessing.get_context("fork").Queue(), []
+    queue.put(0)
+    for number in DataLoader(Fed(queue), None, num_workers=1, **FORK):
+        seen.append(number)
+        queue.put(number + 1 if number < 40 else None)
+    assert seen == list(range(41))
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_the_number_of_persistent_workers_may_change_between_epochs(count):
+    def epochs(kind):
+        made.seed_all(0)
+        each = loader(range(20), kind=kind, shuffle=True, persistent_workers=True, **FORK)
+        first = list(each)
+        each.num_workers = count
+        return same([first, list(each), list(each)])
+
+    assert epochs(DataLoader) == epochs(data.DataLoader)
+
+
 def test_batches_from_workers_are_never_overwritten():
     dataset = Made(64, made.SAMPLES["large"])
     batches = loader(dataset, 4, persistent_workers=True)

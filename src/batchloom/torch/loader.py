@@ -77,14 +77,14 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
 
     def _start(self, epoch: Indexed | Streaming) -> None:
         """Start `epoch` from the loaded state, or else as the next."""
-        if self._turns is not None and self._turns.workers.parent != os.getpid():
-            self._turns = None  # they are those of the process that this one was forked from
+        if (kept := self._turns) and (kept.workers.parent != os.getpid() or len(kept.seats) != self.num_workers):
+            self._turns = None  # they are those of the process that this one was forked from, or too few or many
         last = self._loaded or (self._between_epochs() if self.persistent_workers else Progress())
         if last.step is not None:
             epoch.adopt(replace(last))
             epoch.resume(self._own_rank)
         else:
-            reused = bool(self.persistent_workers and last.seed)
+            reused = bool(self.persistent_workers and self.num_workers and last.seed)
             epoch.adopt(Progress(last.seed, last.reused + 1, positions=last.positions) if reused else Progress())
             epoch.begin(reused)
         self._loaded, self._record, epoch.begun = None, epoch.record, True

@@ -54,7 +54,7 @@ def serve(channel: Channel, job: Job, number: int, seed: int) -> None:
     stopped = threading.Event()
     threading.Thread(target=_listen, args=(channel, inbox, stopped), daemon=True).start()
     threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
-    maker = _Maker(job, number, seed, channel)
+    maker, outbox = _Maker(job, number, seed, channel), _Outbox(channel)
     with contextlib.suppress(ConnectionError):
         channel.send([])  # it has imported its libraries
         while (message := inbox.get()) is not None and not stopped.is_set():
@@ -62,24 +62,48 @@ def serve(channel: Channel, job: Job, number: int, seed: int) -> None:
             if kind == "epoch":
                 maker.begin(first, second)
             else:
-                _answer(channel, maker, first, second, stopped)
+                _answer(outbox, maker, first, second, stopped)
 
 
-def _answer(channel: Channel, maker: "_Maker", tasks: list[Any], alone: bool, stopped: threading.Event) -> None:
+def _answer(outbox: "_Outbox", maker: "_Maker", tasks: list[Any], alone: bool, stopped: threading.Event) -> None:
     """Small batches go in one message. Large ones go at once, since the user's code may write to them again."""
-    answers: list[tuple[int, dict[str, Any]]] = []
-    buffers: list[Any] = []
-    since = time.monotonic()
     for left, task in zip(range(len(tasks) - 1, -1, -1), tasks, strict=True):
         if stopped.is_set() or maker.ended:
             return
         parts, changes = maker.make(task)
         maker.ended = changes.get("ended", False)
-        answers.append((len(parts), changes))
-        buffers += parts
-        if alone or not left or maker.ended or len(parts) > 1 or time.monotonic() - since > HOLD_SECONDS:
-            channel.send(answers, buffers)
-            answers, buffers, since = [], [], time.monotonic()
+        outbox.add(parts, changes, now=alone or not left or maker.ended or len(parts) > 1)
+
+
+class _Outbox:
+    """Finished batches. A thread sends those that are held, since the next may be slow, or wait for the loop."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel, self.lock, self.holding = channel, threading.Lock(), threading.Event()
+        self.held: list[tuple[list[Any], dict[str, Any]]] = []
+        threading.Thread(target=self._send_overdue, daemon=True).start()
+
+    def add(self, parts: list[Any], changes: dict[str, Any], now: bool) -> None:
+        with self.lock:
+            self.held.append((parts, changes))
+            if now:
+                self._send()
+            elif not self.holding.is_set():
+                self.holding.set()
+
+    def _send(self) -> None:
+        held, self.held = self.held, []
+        if held:
+            buffers = [part for parts, _ in held for part in parts]
+            self.channel.send([(len(parts), changes) for parts, changes in held], buffers)
+
+    def _send_overdue(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            while self.holding.wait():
+                time.sleep(HOLD_SECONDS)
+                with self.lock:
+                    self.holding.clear()
+                    self._send()
 
 
 def _listen(channel: Channel, inbox: SimpleQueue[Any], stopped: threading.Event) -> None:
