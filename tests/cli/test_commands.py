@@ -145,3 +145,11 @@ def test_the_secret_of_a_url_is_not_shown(tmp_path):
         url = f"{server.url}/a.jsonl?sig=hush"
         said = [run("inspect", url, "--html", tmp_path / "a.html"), run("check", url, "--json")]
     assert all("a.jsonl" in text and "hush" not in text for text in [*said, (tmp_path / "a.html").read_text()])
+
+
+def test_the_advice_of_an_error_can_be_given_as_options(tmp_path):
+    (path := tmp_path / "a.tsv").write_text('Notes\n"Hi"\t1\nbye\t2\n')
+    options = ["-o", "skip_rows=1", "-o", "names=[text, 'n']", "-o", r"sep=\t"]
+    assert "quote=None" in run("check", path, *options, status=2)
+    assert "2 good, 0 bad" in run("check", path, *options, "--option", "quote=None")
+    assert "takes NAME=VALUE" in run("inspect", path, "-o", "quote", status=2)

@@ -16,6 +16,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 Data = Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, a glob or a URL.")]
 Format = Annotated[str | None, typer.Option(help="'images', or a format of read(), if the names do not tell.")]
 Encoding = Annotated[str | None, typer.Option(help="The encoding of text files, if it is not UTF-8.")]
+Options = Annotated[
+    list[str] | None,
+    typer.Option("--option", "-o", metavar="NAME=VALUE", help="An option of read(), such as quote=None. Repeatable."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -51,13 +55,14 @@ def inspect(
     ] = None,
     format: Format = None,
     encoding: Encoding = None,
+    option: Options = None,
     as_json: AsJson = False,
 ) -> None:
     """Show fields, shapes, missing values, classes and lengths, and the batching that wastes least."""
     from batchloom.cli import inspection, opening, page, terminal
 
     with _mistakes():
-        data = opening.opened(path, format, encoding)
+        data = opening.opened(path, format, encoding, option or ())
         report, pictures = inspection.inspected(data, limit)
         if html is not None:
             html.write_text(page.render(report, pictures), "utf-8")
@@ -68,12 +73,14 @@ def inspect(
 
 
 @app.command()
-def check(path: Data, format: Format = None, encoding: Encoding = None, as_json: AsJson = False) -> None:
+def check(
+    path: Data, format: Format = None, encoding: Encoding = None, option: Options = None, as_json: AsJson = False
+) -> None:
     """Read everything and list each bad file or line. Exits with 1 if there is one."""
     from batchloom.cli import checking, opening
 
     with _mistakes():
-        good, faults = checking.checked(data := opening.opened(path, format, encoding))
+        good, faults = checking.checked(data := opening.opened(path, format, encoding, option or ()))
     if as_json:
         typer.echo(json.dumps({"path": data.path, "good": good, "bad": faults}, indent=2))
     else:

@@ -12,6 +12,7 @@ from batchloom.sources.folders import IMAGE_SUFFIXES, SPLITS, image_files
 
 GLANCE = 2000
 """How many names decide whether a folder holds images."""
+CONSTANTS = {"None": None, "True": True, "False": False}
 
 
 class Data(NamedTuple):
@@ -24,13 +25,26 @@ class Data(NamedTuple):
     classes: dict[str, int] | None = None
 
 
-def opened(path: str, format: str | None, encoding: str | None) -> Data:
-    if format == "images" or (format is None and _holds_images(path)):
+def opened(path: str, format: str | None, encoding: str | None, settings: Sequence[str] = ()) -> Data:
+    if format == "images" or (format is None and not settings and _holds_images(path)):
         return _images(path)
     options: dict[str, Any] = {name: value for name, value in (("format", format), ("encoding", encoding)) if value}
+    options |= dict(map(_option, settings))
     shown = public(path) if "://" in path else path
     arguments = ", ".join([repr(shown), *(f"{name}={value!r}" for name, value in options.items())])
     return Data(shown, bl.read(path, **options), f"bl.read({arguments})")
+
+
+def _option(setting: str) -> tuple[str, Any]:
+    """The advice of an error can be typed as it stands, though the shell takes away its quotes."""
+    name, equals, value = setting.partition("=")
+    if not equals:
+        raise ValueError(f"--option takes NAME=VALUE, such as quote=None, not {setting!r}")
+    if value.startswith("[") and value.endswith("]"):
+        return name, [item.strip(" '\"") for item in value[1:-1].split(",")]
+    if name in ("skip_rows", "budget") and value.isdecimal():
+        return name, int(value)
+    return name, CONSTANTS.get(value, value.replace(r"\t", "\t").replace("\\\\", "\\"))
 
 
 def is_image_name(name: Any) -> bool:
