@@ -1,5 +1,7 @@
 """CSV and TSV, as people and programs save them."""
 
+import csv
+import io
 import random
 
 import numpy as np
@@ -108,6 +110,14 @@ def test_a_quote_inside_an_unquoted_cell_is_text(tmp_path):
     assert read(tmp_path, 'a,b\n5" disk,1\nsay "hi",2\n') == [{"a": '5" disk', "b": 1}, {"a": 'say "hi"', "b": 2}]
 
 
+@pytest.mark.parametrize("sep", ",;")
+def test_stray_quotes_among_quoted_cells_are_read_as_pythons_reader_does(sep, tmp_path):
+    cells = ['5" nail', 'nail 5"', 'a "b" c', f'"x{sep} y"', "plain", '"two\nlines"', '"a ""q"" b"', '4""', '""']
+    rng = random.Random(0)
+    text = "".join(sep.join(row) + "\n" for row in ["abc", *(["z", *rng.choices(cells, k=2)] for _ in range(400))])
+    assert read(tmp_path, text, budget=SMALL) == list(csv.DictReader(io.StringIO(text), delimiter=sep))
+
+
 def test_each_bad_row_is_listed_by_its_line_and_the_rest_load(tmp_path):
     content = b'a,b\n1,"x\ny"\n2\n3,y,z\n\n4,\xe9\n5,"no end\n6,"said" he\n7,ok\n8,"cut'
     path = saved(tmp_path, "a.csv", content + b"\n9,a" * 5)
@@ -138,6 +148,17 @@ def test_each_bad_row_is_listed_by_its_line_and_the_rest_load(tmp_path):
         ('a\tb\n"Hi"\t1\n', "quote='\"'", {"quote": '"'}, {"a": "Hi", "b": 1}),
         ('a\tb\n"x ""y"""\t1\n"No," he said\t2\n', "quote=None", {"quote": None}, {"a": '"x ""y"""', "b": 1}),
         ("text,,\nx,y,z\np,q,r\n", "header=True", {"header": True}, {"text": "x", "column_1": "y", "column_2": "z"}),
+        ("# q,a\nx,y\nz,w\n", "header=True", {"header": True}, {"# q": "x", "a": "y"}),
+        ("# v1\n# q,a\nx,y\nz,w\n", "True and skip_rows=1", {"header": True, "skip_rows": 1}, {"# q": "x", "a": "y"}),
+        ("# by,me\nq,a\nx,y\n", "title, pass skip_rows=1", {"skip_rows": 1}, {"q": "x", "a": "y"}),
+        (
+            '"a","b"\n"r",2,3\n"s",4,5\n',
+            "1 and names=",
+            {"skip_rows": 1, "names": [*"nab"]},
+            {"n": "r", "a": 2, "b": 3},
+        ),
+        ("0,1\n1,0\n2,0\n", "header=False", {"header": False}, {"column_0": 0, "column_1": 1}),
+        ("0\n1\n2\n", "header=False", {"header": False}, {"column_0": 0}),
         ("0,1\n1,1\n", "header=False", {"header": False}, {"column_0": 0, "column_1": 1}),
         ("x,,3\ny,1,2\nz,2,4\n", "header=False", {"names": ["a", "b", "c"]}, {"a": "x", "b": None, "c": 3}),
         ("a,b;c\nd,e;f\n", "sep=';' or sep=','", {"sep": ";"}, {"a,b": "d,e", "c": "f"}),
@@ -163,6 +184,12 @@ def test_options_choose_columns_text_and_missing_cells(tmp_path):
     assert repr(found) == repr([{"b": None, "a": "1"}, {"b": 3, "a": "2"}])
     with pytest.raises(KeyError, match="no column 'prize'.*Did you mean 'price'"):
         read(tmp_path, CLEAN, columns=["prize"])
+
+
+def test_too_few_or_too_many_names_are_refused_before_any_row_is_read(tmp_path):
+    for names in "ab", "abcd":
+        with pytest.raises(ValueError, match=f"a.csv: names= has {len(names)}, but the rows have 3 cells"):
+            bl.read(saved(tmp_path, "a.csv", "1,2,3\n4,5,6\n"), names=list(names))
 
 
 def test_a_column_that_a_few_cells_keep_from_being_numbers_is_pointed_out(tmp_path):
@@ -191,6 +218,11 @@ def test_a_title_above_a_table_of_text_is_skipped(tmp_path):
     assert read(tmp_path, "Questions from customers\nq,a\nx,y\nz,w\n") == [{"q": "x", "a": "y"}, {"q": "z", "a": "w"}]
 
 
+def test_comments_above_a_table_of_text_are_skipped(tmp_path):
+    for comment in "# made by me, today\n", "# note\n", "# by,me\n\n":
+        assert read(tmp_path, comment + "q,a\nx,y\n") == [{"q": "x", "a": "y"}]
+
+
 def test_no_row_of_data_is_taken_for_the_header(tmp_path):
     assert read(tmp_path, "a,b,\nx,y,z\np,q,r\n")[0] == {"a": "x", "b": "y", "column_2": "z"}
     doubled = "a,b\nx,unknown\ny,1\nz,2\nw,3\n".replace(
@@ -205,6 +237,7 @@ def test_small_and_narrow_tables(tmp_path):
     assert read(tmp_path, "\n" * 200 + "a\nx") == [{"a": "x"}]
     assert read(tmp_path, "") == read(tmp_path, ",,\n,,") == read(tmp_path, "a,b\n") == read(tmp_path, "a,b") == []
     assert read(tmp_path, 'text\nhello\n""\n"a, b"\n') == [{"text": "hello"}, {"text": ""}, {"text": "a, b"}]
+    assert read(tmp_path, "0,1,2\n5,6,7\n") == [{"0": 5, "1": 6, "2": 7}]
     assert read(tmp_path, ",0,1\n0,5,6\n1,7,8\n")[1] == {"column_0": 1, "0": 7, "1": 8}
     assert read(tmp_path, "a,b\n1," + "x" * 3_000_000) == [{"a": 1, "b": "x" * 3_000_000}]
 

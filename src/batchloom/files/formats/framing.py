@@ -57,10 +57,6 @@ class Framed(Format):
         """The same again, from an index that may have been saved."""
         return index.dialect
 
-    def first_schema(self, dialect: Any) -> Any:
-        """What the dialect tells of the schema before any piece is parsed."""
-        return None
-
     @abstractmethod
     def spans(self, stream: Stream, dialect: Any) -> Iterator[Span]:
         """The rest of the file, about `piece_bytes` at a time."""
@@ -88,8 +84,7 @@ class Framed(Format):
         stream = self.stream(file, *wrapping)
         pieces: list[Piece] = []
         try:
-            dialect = self.dialect(file, stream)
-            schema = self.first_schema(dialect)
+            dialect, schema = self.dialect(file, stream), None
             spans = ((span, dialect, schema) for span in self._spans(stream, dialect))
             for scanned in threaded_map(self._scanned, spans, thread_count(True)):
                 if scanned.schema is not None:

@@ -12,6 +12,7 @@ import pyarrow.csv
 
 from batchloom.files.formats import scalars
 from batchloom.files.formats.csv.rows import CUT, Dialect, Syntax
+from batchloom.files.formats.lines import as_array
 from batchloom.files.formats.scalars import ANY, BOOL, COMMA, DOTTED, DTYPES, FLOAT, GAP, INT, LONG, MARK, base
 
 GAP_MARKS = (
@@ -28,7 +29,6 @@ PATTERNS = {
     COMMA: rf"({SHORT}|-?[1-9]\d{{0,2}}({GROUP}\d{{3}}){{1,4}})(,\d+)?{POWER}?",
 }
 """From the narrowest kind to the widest. None takes 007, 0x1F or +4930123, which are no quantities."""
-CACHED = 1 << 17
 
 
 def strings_of(values: Sequence[str]) -> Any:
@@ -69,15 +69,12 @@ def _typed(strings: Any, dialect: Dialect, known: int) -> tuple[int, Any]:
     glance = cells.drop_null()[:8].to_pylist()  # far quicker than having Arrow compile each pattern
     fractions = {".": [FLOAT], ",": [COMMA], ".,": [DOTTED, FLOAT, COMMA]}[dialect.decimal]
     for kind in (kind for kind in (base(known), BOOL, INT, LONG, *fractions) if kind and not base(known) & ~kind):
-        if (
-            all(re.fullmatch(PATTERNS[kind], cell, re.I) for cell in glance)
-            and first_other(cells, PATTERNS[kind]) is None
-        ):
-            plain = (
-                pc.replace_substring(pc.replace_substring_regex(cells, GROUP, ""), ",", ".") if kind == COMMA else cells
-            )
+        pattern = PATTERNS[kind]
+        if all(re.fullmatch(pattern, cell, re.I) for cell in glance) and first_other(cells, pattern) is None:
+            if kind == COMMA:
+                cells = pc.replace_substring(pc.replace_substring_regex(cells, GROUP, ""), ",", ".")
             with suppress(pa.ArrowInvalid):  # an integer that is too large
-                return kind | known & GAP, plain.cast(DTYPES.get(kind, "float64"))
+                return kind | known & GAP, cells.cast(DTYPES.get(kind, "float64"))
     return _typed(strings, dialect, ANY)
 
 
@@ -102,22 +99,16 @@ def cells_of(data: bytes, dialect: Dialect, kinds: dict[str, int]) -> dict[str, 
         with suppress(pa.ArrowInvalid):
             table = pa.csv.read_csv(pa.BufferReader(data), reading, parsing, converting).combine_chunks()
             arrays = {name: column.chunk(0) for name, column in zip(kinds, table.columns, strict=True)}
-            if all(scalars.is_exact(arrays[name], kind) for name, kind in direct.items()):
-                ready = {
-                    name: (kind | GAP * (arrays[name].null_count > 0), arrays[name]) for name, kind in direct.items()
-                }
+            ready = {name: (kind | GAP * (arrays[name].null_count > 0), arrays[name]) for name, kind in direct.items()}
+            if all(scalars.is_exact(array, kind) for kind, array in ready.values()):
                 return {name: ready.get(name) or _typed(arrays[name], dialect, kind) for name, kind in kinds.items()}
     return None
 
 
 def _may_hold_codes(data: bytes, syntax: Syntax) -> bool:
     """Whether any cell could be like 007, 0x1F or +4930123. If not, Arrow may convert the numbers as it reads them."""
-    view, plus = np.frombuffer(data, np.uint8), b"+" in data
-    for start in range(0, len(view), CACHED):
-        part = view[start : start + CACHED + 3]
-        found = (part[1:-1] == ord("0")) & (part[:-2] <= ord("-")) & (part[2:] >= ord("0"))
-        if (found := found | (part[1:-1] == ord("+")) if plus else found).any():
-            before = np.flatnonzero(found) + start
-            if (view[before - (view[before] == ord("-"))] <= ord(",")).any():
-                return True
-    return max(syntax.sep, syntax.quote or "") > "," or bool(re.match(rb"\+|-?0[0-9xX]", data))
+    view = as_array(data)
+    found = (view[1:-1] == ord("0")) & (view[:-2] <= ord("-")) & (view[2:] >= ord("0"))
+    before = np.flatnonzero(found | (view[1:-1] == ord("+")) if b"+" in data else found)
+    inside = (view[before - (view[before] == ord("-"))] <= ord(",")).any()
+    return bool(inside or max(syntax.sep, syntax.quote or "") > "," or re.match(rb"\+|-?0[0-9xX]", data))

@@ -86,11 +86,16 @@ class Head:
             return named and (heading or apart or words > max(1, 4 - self.width))
 
         if all(row.cells[0].startswith("#") or is_title(row) for row in above):
-            return found
-        is_table = top.filled > 1 and any(len(row.cells) == len(top.cells) for row in self.rows[len(above) :])
-        if is_table and not (heading and len(self.rows) - len(above) > 3):
-            return top
-        fix = "header=True" if self.fits(top) else "sep='\\t' or another that the file lacks, for one column"
+            top = above[-1]  # NumPy writes a header as a comment. In prose, a space follows a comma.
+            if heading or apart or top.filled != self.width or top.filled == 1 or b", " in top.text:
+                return found
+        elif top.filled > 1 and any(len(row.cells) == len(top.cells) for row in self.rows[len(above) :]):
+            if not (heading and len(self.rows) - len(above) > 3):
+                return top
+        if self.fits(top):
+            fix = "header=True" if top is self.rows[0] else f"header=True and skip_rows={top.line - 1}"
+        else:
+            fix = f"skip_rows={top.line} and names=[...]" if top.filled > 1 else "a sep= that it lacks, for one column"
         raise FileError(
             f"{top} may be a title or the header, since the rows below have {self.width} cells. If it is a title, "
             f"pass skip_rows={found.line - 1}. If it is the header, pass {fix}."
@@ -106,7 +111,8 @@ class Head:
                 f"{row} cannot be the header, since the rows below have {self.width} cells. "
                 f"If it is a title, pass skip_rows={row.line}. Otherwise pass the right sep=."
             )
-        counted = [cell for cell in cells if cell] == [str(place) for place in range(len(cells) - (not cells[0]))]
+        # pandas numbers the columns that have no names, but 0,1 is as likely an ID and a label.
+        counted = cells in ([*map(str, range(max(3, len(cells))))], ["", *map(str, range(len(cells) - 1))])
         numbers = [NUMBER.fullmatch(cell) for place, cell in enumerate(cells) if place in self.numeric or not below]
         recurs = any(cell and cell == other for each in below for cell, other in zip(cells, each.cells, strict=False))
         if not (certain or self.words_over_numbers(row)) and (recurs or (any(numbers) and not counted)):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchloom.columns.forms import Array
-from batchloom.files.formats.lines import Records, as_array, line_ends, records_between
+from batchloom.files.formats.lines import Records, as_array, line_ends, positions, records_between
 
 SPACES, MAX_COLUMNS = r"\s+", 100_000
 CUT = b"\xff"
@@ -35,7 +35,7 @@ class Syntax(NamedTuple):
         if self.quote is None or self.quote.encode() not in data:
             return np.empty(0, np.int64)
         view, edges = as_array(data), np.zeros(256, bool)
-        quotes = np.flatnonzero(view == ord(self.quote))
+        quotes = positions(view == ord(self.quote))
         edges[list(f"{self.sep * (len(self.sep) == 1)}{self.quote}\r\n".encode())] = True
         neighbours = view.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
         return quotes if edges.take(neighbours).all() and not (last and len(quotes) % 2) else None
@@ -72,10 +72,8 @@ class Syntax(NamedTuple):
         return re.sub(rb"\xff(?:(?<![^\r\n].)|(?![^\r\n]))", b"", data) if self.sep == SPACES else data
 
     def cells(self, row: bytes) -> list[str]:
-        cells, quote = (
-            [cell.decode(errors="replace").strip() for cell in self.cut(row, MAX_COLUMNS).split(CUT)],
-            self.quote or "\n",
-        )
+        cells = [cell.decode(errors="replace").strip() for cell in self.cut(row, MAX_COLUMNS).split(CUT)]
+        quote = self.quote or "\n"
         return [c[1:-1].replace(2 * quote, quote).strip() if c[1:] and c[0] == c[-1] == quote else c for c in cells]
 
 

@@ -86,6 +86,8 @@ class Csv(Textual):
             spare = [""] * (head.width - len(row.cells)) if head.fits(row) else []
             names, first = list(self.names or row.cells + spare), row.number + 1
             doubts += ["header"] * (not (certain or head.words_over_numbers(row)))
+        if self.names and head.rows and all(len(row.cells) != len(names) for row in head.rows):
+            raise FileError(f"names= has {len(names)}, but the rows have {head.width} cells. Name every column.")
         places = self._places(file, names) if head.rows else {}
         start, stop = np.append(head.records.starts, head.records.used).take([first, 3 * ROWS], mode="clip").tolist()
         line = head.line + int(np.append(head.records.lines, head.records.line_count)[first])
@@ -95,8 +97,7 @@ class Csv(Textual):
         decimal = self.decimal or (".," if self.thousands is None and head.syntax.sep == ";" else ".")
         marks = decimal, self.thousands, self.missing
         dialect = Dialect(line, head.syntax, *marks, len(names), places, numeric, kinds, doubts)
-        rest = Span(-1, line, data[start:stop])
-        return dialect._replace(kinds=self.parse(rest, dialect, kinds, True).schema or kinds)
+        return dialect._replace(kinds=self.parse(Span(-1, line, data[start:stop]), dialect, None, True).schema or kinds)
 
     def _places(self, file: File, names: list[str]) -> dict[str, int]:
         names = [name or f"column_{place}" for place, name in enumerate(names)]
@@ -112,9 +113,6 @@ class Csv(Textual):
     def dialect_of(self, index: Index) -> Dialect:
         return Dialect(*index.dialect)._replace(syntax=Syntax(*index.dialect[1]))
 
-    def first_schema(self, dialect: Dialect) -> Any:
-        return dialect.kinds or None
-
     def records(self, data: bytes, last: bool, dialect: Dialect) -> Records:
         records = dialect.syntax.records(data, last)
         if "quotes" in dialect.doubts:
@@ -129,7 +127,7 @@ class Csv(Textual):
             return replace(self, quote=None).index(file, seen)
         if doubt := next((piece.note["quotes"] for piece in index.pieces if "quotes" in (piece.note or ())), None):
             raise FileError(f"{file.name}, {doubt}")
-        kinds = index.schema or {}
+        kinds = index.schema or index.dialect.kinds
         marks = set(map(base, kinds.values())) & {COMMA, FLOAT}
         if (dotted := [name for name in kinds if base(kinds[name]) == DOTTED]) and len(marks) != 1:
             raise FileError(
@@ -139,7 +137,7 @@ class Csv(Textual):
         return index._replace(schema=kinds | {name: kinds[name] | max(marks) for name in dotted} or None)
 
     def parse(self, span: Span, dialect: Dialect, schema: Any, settled: bool) -> Parsed:
-        data, syntax, every = span.data, dialect.syntax, self.records_of(span, dialect)
+        data, syntax, every, schema = span.data, dialect.syntax, self.records_of(span, dialect), schema or dialect.kinds
         quote = (syntax.quote or "").encode() * (dialect.width != 1)  # a lone "" is a value
         empty = rb"(?:[ \t]|%s|%s(?!%s))*+" % (syntax.pattern, re.escape(2 * quote), re.escape(quote))
         records = every.without_blanks(data, b" \t" + syntax.sep.encode() + quote, empty) if data else every

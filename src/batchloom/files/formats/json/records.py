@@ -111,7 +111,7 @@ class Json(Textual):
         if not len(places):
             return NO_ROWS
         dense = isinstance(kind, dict) and not (table or sparse or _is_sparse(kind, len(places), len(data)))
-        if dense and (decode := self._by_arrow(data, records, kind, dialect.lift)):
+        if dense and (decode := self._by_arrow(data, records, kind, dialect)):
             return Parsed(places, _weight(data, len(places)), [kind, sparse], decode)
         values, faults = _values(data, records._replace(lines=places), dialect)
         places, values = places[:1].repeat(len(values) + len(faults)) if table else places, self._chosen(values)
@@ -124,20 +124,18 @@ class Json(Textual):
 
         return Parsed(places, _weight(data, len(places)), [kind, sparse] if values else None, columns)
 
-    def _by_arrow(self, data: bytes, records: Records, kinds: Kind, lift: bool) -> Callable[[], Decoded] | None:
+    def _by_arrow(self, data: bytes, records: Records, kinds: Kind, dialect: Dialect) -> Callable[[], Decoded] | None:
         view, count = as_array(data), len(records.starts)
         if (view[records.starts] != ord("{")).any() or causes_of(data, records):
             return None
-        if (view[records.stops - 1] != ord("}")).any() or (view.take(records.stops, mode="wrap") > ord(" ")).any():
+        if (view[records.stops - 1] != ord("}")).any() or dialect.layout != LINES:
             texts = [text.strip() for text in records.texts(data)]
             if not all(text.endswith(b"}") for text in texts):
                 return None
             data = b"\n".join(texts)
-        elif data[records.stops[-1] :].strip():
-            data = data[: records.stops[-1]]
         # Told to ignore the keys that are not wanted, Arrow would also ignore new ones inside those that are.
         chosen = len(kinds) == len(self.columns or ()) and not any(isinstance(each, dict) for each in kinds.values())
-        fields = typed.parsed(data, kinds, "ignore" if chosen else "error", lift)
+        fields = typed.parsed(data, kinds, "ignore" if chosen else "error", dialect.lift)
         if not fields or any(len(field) != count for field in fields.values()):
             return None
         return lambda: Decoded(record({key: typed.as_column(fields[key], kinds[key]) for key in kinds}, count), {})
