@@ -206,13 +206,6 @@ def test_a_long_line_is_read_and_one_past_the_limit_is_a_bad_row(tmp_path, monke
     assert "line 3: " in errors[1]
 
 
-@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
-def test_the_positions_of_marked_bytes_are_numpys(share):
-    for size in 0, 1, 7, 8, 9, 5003:
-        mask = np.random.default_rng(size).random(size) < share
-        assert exact(lines.positions(mask)) == exact(np.flatnonzero(mask))
-
-
 def test_text_is_split_at_line_ends_and_nowhere_else(tmp_path):
     content = "\ufeff a \r\n\n007\rb\u2028c\x0cd\n \nlast"
     assert read(tmp_path, content, "a.txt") == [" a ", "007", "b\u2028c\x0cd", "last"]

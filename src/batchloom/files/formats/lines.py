@@ -58,14 +58,6 @@ def as_array(data: bytes) -> Array:
     return np.frombuffer(data, np.uint8)
 
 
-def positions(mask: Array) -> Array:
-    """As `np.flatnonzero`, which is slower where about one byte of a hundred is marked, as in text."""
-    packed = np.packbits(mask)
-    eights = np.flatnonzero(packed != 0)
-    bits = np.flatnonzero(np.unpackbits(packed.take(eights)).view(bool))
-    return 8 * eights.take(bits >> 3) + (bits & 7)
-
-
 def line_ends(data: bytes, last: bool) -> Array:
     """The position of the final byte of each LF, CRLF or CR."""
     view = as_array(data)
@@ -73,7 +65,7 @@ def line_ends(data: bytes, last: bool) -> Array:
     if b"\r" in data:
         ends[:-1] |= (view[:-1] == CR) & ~ends[1:]
         ends[-1] |= last and view[-1] == CR
-    return positions(ends)
+    return np.flatnonzero(ends)
 
 
 def first_lines(stream: Stream, count: int, limit: int) -> tuple[bytes, bool]:

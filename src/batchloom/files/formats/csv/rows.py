@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchloom.columns.forms import Array
-from batchloom.files.formats.lines import Records, as_array, line_ends, positions, records_between
+from batchloom.files.formats.lines import Records, as_array, line_ends, records_between
 
 SPACES, MAX_COLUMNS = r"\s+", 100_000
 CUT = b"\xff"
@@ -35,7 +35,7 @@ class Syntax(NamedTuple):
         if self.quote is None or self.quote.encode() not in data:
             return np.empty(0, np.int64)
         view, edges = as_array(data), np.zeros(256, bool)
-        quotes = positions(view == ord(self.quote))
+        quotes = np.flatnonzero(view == ord(self.quote))
         edges[list(f"{self.sep * (len(self.sep) == 1)}{self.quote}\r\n".encode())] = True
         neighbours = view.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
         return quotes if edges.take(neighbours).all() and not (last and len(quotes) % 2) else None
