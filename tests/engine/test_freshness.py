@@ -1,9 +1,13 @@
 """When a disk cache is filled again. Each change is made where none of the three probed samples shows it."""
 
 import argparse
+import os
+import random
 import sqlite3
 import sys
 import warnings
+from collections import defaultdict
+from os import getenv
 
 import numpy as np
 import pytest
@@ -46,19 +50,20 @@ class Limit:
 
 
 def test_attributes_helpers_and_the_environment(tmp_path, monkeypatch):
-    import os
-
     def count(keep):
         return len(list(Dataset.range(1000).filter(keep).cache(tmp_path)))
 
     args, settings, limit = argparse.Namespace(n=900), {"n": 900}, Limit()
     monkeypatch.setenv("BOUND", "900")
+    monkeypatch.setattr(sys, "argv", ["", "900"])
     for keep, change in [
         (lambda x: x < args.n, lambda: setattr(args, "n", 100)),
         (lambda x: x < settings["n"], lambda: settings.update(n=100)),
         (limit, lambda: monkeypatch.setattr(Limit, "bound", 100)),
         (limit.allows, lambda: setattr(limit, "bound", 100)),
         (lambda x: helper(x) < 900, lambda: monkeypatch.setattr(sys.modules[__name__], "helper", lambda x: 9 * x)),
+        (lambda x: x < int(getenv("OTHER", "900")), lambda: monkeypatch.setenv("OTHER", "100")),
+        (lambda x: x < int(sys.argv[1]), lambda: monkeypatch.setattr(sys, "argv", ["", "100"])),
         (lambda x: x < int(os.environ["BOUND"]), lambda: monkeypatch.setenv("BOUND", "100")),
     ]:
         monkeypatch.setattr(Limit, "bound", 900)
@@ -172,3 +177,59 @@ def test_options_of_the_librarys_own_stages_count_under_a_key(tmp_path):
     gaps = Dataset.from_tensor_slices({"x": [1, None, 3, 4, 5]})
     for value in 0, 9:
         assert plain(gaps.fill(value).cache(tmp_path, key="k"))[1] == {"x": value}
+
+
+def test_a_vocabulary_that_the_code_adds_to(tmp_path):
+    for number in 1, 77:
+        ids = defaultdict(int, a=0, b=number, c=2, d=3, e=4)
+        assert (
+            Dataset.from_sequence([*"abcde", "new"]).map(lambda word, ids=ids: ids[word]).cache(tmp_path)[1] == number
+        )
+
+
+def test_an_attribute_is_not_taken_for_a_global_of_its_name(tmp_path, monkeypatch):
+    def written():
+        list(Dataset.range(5).map(lambda n: argparse.Namespace(MAX=n).MAX).cache(tmp_path))
+        return (tmp_path / "batchloom.cache").stat().st_mtime_ns
+
+    first = written()
+    monkeypatch.setattr(sys.modules[__name__], "MAX", 16)
+    assert written() == first
+
+
+@pytest.mark.filterwarnings("ignore:the cache")
+@pytest.mark.parametrize("way", ["in memory", "on disk", "restored", "listed", "held"])
+def test_files_behind_the_code(tmp_path, way):
+    (folder := tmp_path / "data").mkdir()
+    paths = [folder / str(number) for number in range(6)]
+    for path in paths[::2] if way in ("restored", "listed") else paths:
+        path.write_text("1")
+
+    def values():
+        if way == "listed":
+            return list(Dataset.range(6).filter(lambda n: str(n) in os.listdir(folder)).cache(tmp_path / "a"))
+        if way == "held":
+            return list(Dataset.range(6).map(lambda n: os.stat(paths[n]).st_size).cache(tmp_path / "a"))
+        texts = Dataset.range(6).map(lambda n: (folder / str(n)).read_text()).skip_errors()
+        texts = texts if way == "restored" else texts.cache(tmp_path / "b" if way == "on disk" else None)
+        return list(texts.map(int).cache(tmp_path / "a"))
+
+    before = values()
+    paths[1].write_text("22")
+    assert values() != before
+
+
+def test_the_key_of_an_earlier_cache_counts(tmp_path):
+    for key, scale in ("v1", 1), ("v2", 2):
+        inner = Dataset.range(5).map(lambda n, scale=scale: n * scale).cache(tmp_path / "a", key=key)
+        assert inner.map(abs).cache(tmp_path / "b", key="k")[1] == scale
+
+
+def test_a_key_stands_for_a_source_that_draws_or_is_gone(tmp_path):
+    draws = Dataset.from_generator(lambda: (random.random() for _ in range(9)))
+    assert list(draws.cache(tmp_path / "a", key="k")) == list(draws.cache(tmp_path / "a", key="k"))
+    (path := tmp_path / "lines").write_text("x y")
+    lines = Dataset.from_generator(lambda: path.read_text().split())
+    list(lines.cache(tmp_path / "b", key="k"))
+    path.unlink()
+    assert list(lines.cache(tmp_path / "b", key="k")) == ["x", "y"]

@@ -37,11 +37,15 @@ class DiskCache(Cache):
     plan_of: Callable[[Any], Node | None] = field(metadata=UNSIGNED)
     """The plan of a dataset that the user's code names."""
 
+    @property
+    def file(self) -> str:
+        return os.path.join(self.folder, "batchloom.cache")
+
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "filled": []}
 
     def _fill(self, walk: Walk) -> Filled:
-        folder, path = Path(self.folder), Path(self.folder, "batchloom.cache")
+        folder, path = Path(self.folder), Path(self.file)
         self.parent.prepare(walk)
         freshness, seen = Freshness(self.parent, self.key, walk, self.plan_of), _version_of(path)
         if (filled := _opened(path, freshness.accepts, freshness.agrees)) is not None:

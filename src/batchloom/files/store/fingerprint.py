@@ -2,6 +2,7 @@
 
 import argparse
 import copyreg
+import dis
 import inspect
 import io
 import marshal
@@ -19,11 +20,13 @@ from typing import Any
 import numpy as np
 
 from batchloom.columns.forms import is_tensor_type
+from batchloom.columns.snapshot import ATOMS
 from batchloom.files.store.digest import data_parts, digest
 from batchloom.files.store.opened_files import version_of
 
 ENTRIES = frozenset({"__call__", "__getitem__", "__getitems__", "__getattr__", "__iter__", "__next__", "__len__"})
 """The methods that run though no code names them."""
+LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
 BY_ANY_NAME = frozenset({"getattr", "vars", "asdict", "astuple", "__dict__"})
 INERT = (type(threading.Lock()), type(threading.RLock()), threading.local)
 LIBRARIES = tuple(
@@ -53,12 +56,16 @@ class Fingerprint:
             self.parts: dict[str, str] = {}
             self.unknown: dict[str, str] = {}
             """Why some of them cannot be seen into."""
+            self.containers: dict[str, int] = {}
+            """The ids of those that can change in place."""
             for path, root in roots.items():
                 self._add(path, root)
 
     def _add(self, path: str, value: Any) -> None:
         self._path, self.parts[path] = path, ""
         members = self._members(value)
+        if type(value) not in ATOMS:
+            self.containers[path] = id(value)
         if members is None:
             self.parts[path] = self._digest(value)
         elif path.count(".") > MAX_DEPTH:
@@ -76,6 +83,8 @@ class Fingerprint:
             parts = os.fspath(value), version_of(os.fspath(value))
         elif isinstance(value, np.memmap) and value.filename:
             parts = value.shape, value.strides, value.dtype, version_of(value.filename), np.array(value.flat[:64])
+        elif type(value) in (list, tuple) and value and _names_a_file(value[0]):
+            parts = [[os.fspath(each), version_of(each)] if _names_a_file(each) else each for each in value]
         elif type(value) in (list, dict) and len(value) > FEW:
             with suppress(ValueError):  # only plain data, and this version is the same whatever is shared
                 parts = marshal.dumps(value, 2)
@@ -127,7 +136,8 @@ class Fingerprint:
 
     def _module(self, module: ModuleType) -> list[tuple[str, Any]]:
         if module is os or module is sys:
-            return [("environ", os.environ)] if self.names & {"environ", "getenv"} else []
+            named = {"environ": os.environ, "getenv": os.environ, "argv": sys.argv}
+            return [(name, value) for name, value in named.items() if name in self.names]
         return self._named(vars(module), False)
 
     def _named(self, attributes: Any, whole: bool = True) -> list[tuple[str, Any]]:
@@ -153,7 +163,8 @@ class Fingerprint:
                 ],
             )
             yield from ((f"file {text}", text) for text in sorted(texts) if version_of(text))
-            yield from ((name, fn.__globals__[name]) for name in sorted(named & fn.__globals__.keys()))
+            loaded = {step.argval for code in codes for step in dis.get_instructions(code) if step.opname in LOADS}
+            yield from ((name, fn.__globals__[name]) for name in sorted(loaded & fn.__globals__.keys()))
             yield from (
                 (name, sys.modules[name])
                 for name in sorted(named - fn.__globals__.keys())
@@ -161,7 +172,7 @@ class Fingerprint:
             )
             yield "defaults", (fn.__defaults__, fn.__kwdefaults__)
         else:
-            yield "name", (fn.__module__, fn.__qualname__)
+            yield "name", os.environ if fn is os.getenv else (fn.__module__, fn.__qualname__)
         for name, cell in closure.items():
             with suppress(ValueError):  # it is empty
                 yield name, cell.cell_contents
@@ -198,6 +209,10 @@ class Fingerprint:
         )[:5]
         yield from [("arguments", arguments), ("items", list(items or ())), ("pairs", list(pairs or ()))]
         yield from ((str(name), each) for name, each in state.items()) if type(state) is dict else [("state", state)]
+
+
+def _names_a_file(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and version_of(os.fspath(value)) is not None
 
 
 def _is_data(value: Any) -> bool:

@@ -19,8 +19,10 @@ Versions = dict[str, tuple[int, int] | None]
 """By path. None is a file that is written too, and so is no input."""
 
 NO_DATA = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "/proc/", "/sys/", "/etc/")
+EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
 CODE = (".py", ".pyc", ".nbi", ".nbc")
 PROBED = 16
+ABSENT = -1, 0
 _watching: list[Versions] = []
 
 
@@ -33,9 +35,20 @@ def version_of(path: str) -> tuple[int, int] | None:
     return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
+def state_of(path: str) -> tuple[int, int]:
+    """The same for a file or a folder, or else `ABSENT`."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ABSENT
+    return (
+        (status.st_size, status.st_mtime_ns) if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR) else ABSENT
+    )
+
+
 @contextmanager
 def watching() -> Iterator[Versions]:
-    """The files that any thread of this process opens meanwhile, as they were then."""
+    """The files that any thread of this process tries to open meanwhile and the folders it lists, as they were then."""
     _listen()
     _watching.append(found := Versions())
     try:
@@ -50,11 +63,17 @@ def _listen() -> None:
 
 
 def _heard(event: str, arguments: tuple[Any, ...]) -> None:
-    if _watching and event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
-        path, written = os.path.abspath(os.fsdecode(arguments[0])), arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if not path.startswith(NO_DATA) and not path.endswith(CODE) and (written or (version := version_of(path))):
+    if _watching and event in EVENTS and isinstance(arguments[0], str | bytes | os.PathLike):
+        path = os.path.abspath(os.fsdecode(arguments[0]))
+        if not path.startswith(NO_DATA) and not path.endswith(CODE) and not _is_importing(sys._getframe().f_back):
+            written, version = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR), state_of(path)
             for found in _watching:
                 found[path] = None if written else found.get(path, version)
+
+
+def _is_importing(frame: Any) -> bool:
+    """An import lists the folders of `sys.path`, where checkpoints and logs come and go."""
+    return frame is not None and frame.f_globals.get("__name__", "").startswith("importlib")
 
 
 def named_files(source: Node, walk: Walk) -> Versions:
@@ -65,8 +84,8 @@ def named_files(source: Node, walk: Walk) -> Versions:
     def note(leaf: Any, field: Any) -> None:
         for each in leaf if isinstance(leaf, list) else [leaf]:
             if isinstance(each, str | os.PathLike) and (count < PROBED or field in fields):
-                if (version := version_of(path := os.path.abspath(each))) is not None:
-                    found[path] = version
+                if (version := version_of(path := os.path.abspath(each))) is not None or field in fields:
+                    found[path] = version or state_of(path)
                     fields.add(field)
 
     count = 0
