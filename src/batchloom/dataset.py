@@ -17,7 +17,7 @@ from batchloom.blocks.stages.conform import Conform
 from batchloom.blocks.stages.guard import Guard
 from batchloom.blocks.stages.pack_rows import PackRows
 from batchloom.blocks.stages.per_sample import PerSample
-from batchloom.blocks.stages.tabular import Encode, Fill, StackFields
+from batchloom.blocks.stages.tabular import Encode, Fill, StackFields, plain_labels
 from batchloom.columns.forms import Array, is_array_type, to_numpy
 from batchloom.columns.layout import layout_of, tree_map, tuple_layout
 from batchloom.columns.pad import normalised
@@ -45,7 +45,6 @@ from batchloom.plan.ops.slice import Shard, Slice, sliced
 from batchloom.plan.ops.unbatch import Unbatch
 from batchloom.plan.ops.zip import Zip, zipped
 from batchloom.runtime import eager, lookup
-from batchloom.runtime.passes import prepare
 from batchloom.runtime.spec import element_spec
 from batchloom.runtime.view import View
 from batchloom.sources import sequences
@@ -135,7 +134,7 @@ class Dataset:
     ) -> Dataset:
         """`n` draws, anew in each epoch: uniform, by `weights`, or equally from each class of the field `balance`."""
         plan = lookup.at_random(plan_of(self), "sample()")
-        plan = plan if balance is None else prepare(plan)
+        plan = plan if balance is None else lookup.prepared(plan)
         return dataset_of(sampled(plan, whole("n", n), weights, balance, replace, checked_seed(seed)))
 
     def split(
@@ -222,9 +221,7 @@ class Dataset:
         """Labels as their places in `classes`, by default those of this dataset. An unknown label is an error."""
         if isinstance(classes, str | set | frozenset | Mapping):
             raise TypeError(f"classes= takes a list of labels in the order of their numbers, not {classes!r}")
-        listed = (
-            Dataset.classes(self, field) if classes is None else getattr(classes, "tolist", partial(list, classes))()
-        )
+        listed = Dataset.classes(self, field) if classes is None else list(plain_labels(classes))
         return _by_column(self, Encode(field, listed))
 
     def fill(self, values: Any) -> Dataset:

@@ -135,3 +135,13 @@ def test_one_long_row_fails_its_own_batch():
         next(iterator)
     assert "padded_batch" in message(caught)
     assert [batch[0, 0] for batch in batches.skip_errors()] == [1, 5]
+
+
+def test_a_batch_that_agrees_by_chance_on_an_axis_that_varies_is_padded():
+    samples = [np.ones(shape) for shape in [(3, 2), (4, 5), (4, 2), (4, 7)]]
+    collate = bl.Collator(Pad(mask="mask"))
+    for batches in (
+        Dataset.from_sequence(samples).padded_batch(2, collate.pad),
+        map(collate, [samples[:2], samples[2:]]),
+    ):
+        assert [padded.shape for padded, _ in batches] == [(2, 4, 5), (2, 4, 7)]

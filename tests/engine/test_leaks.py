@@ -276,3 +276,50 @@ def test_an_epoch_that_the_user_sets_on_a_stream_is_kept():
         assert list(loader) == orders[epoch]
     ours.set_epoch(7)
     assert list(Dataset.from_generator(lambda: ours).repeat(2)) == orders[7] + orders[8]
+
+
+def test_each_series_may_be_split_by_time():
+    past, future = SERIES.split(SHARES, shuffle=False, stratify="series")
+    for group in "series", lambda row: row["series"]:
+        runs = [run["t"] % 20 for run in (past if group == "series" else SERIES).window(4, group=group)]
+        assert all((np.diff(run) == 1).all() for run in runs)
+        assert len(runs) == 6 * (13 if group == "series" else 17)
+    assert min(row["t"] % 20 for row in future) == 16
+    assert len(list(stream(list(SERIES)).window(4, group=group))) == 6 * 17
+    with pytest.raises(ValueError, match="not neighbours"):
+        past.window(4)
+
+
+def test_a_stream_is_not_paired_with_indexed_data_in_another_order():
+    numbers = stream(range(100))
+    with pytest.raises(ValueError, match="pair the wrong rows"):
+        Dataset.zip(numbers.shuffle(1000, seed=1), NUMBERS.shuffle(seed=1))
+    with pytest.raises(ValueError, match="pair the wrong rows"):
+        Dataset.zip(numbers.split(SHARES)[0], NUMBERS.split(SHARES)[0])
+
+
+def test_blank_lines_matter_only_where_rows_would_be_shifted(tmp_path):
+    for name, text in {"a": "a\n\nb\nc\n", "b": "1\n2\n3\n", "c": "1\n2\n3\n4\n"}.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    a, b, c = (bl.read(tmp_path / f"{name}.txt") for name in "abc")
+    assert list(Dataset.zip(a, b)) == [("a", "1"), ("b", "2"), ("c", "3")]
+    assert len(list(Dataset.zip(a.shuffle().repeat(), c.shuffle()))) == 4
+
+
+def test_objects_of_a_generator_that_shuffles_itself_are_told_apart():
+    class Sample:
+        def __init__(self, number):
+            self.number = number
+
+    train = Dataset.from_generator(lambda: map(Sample, random.sample(range(100), 100))).split(SHARES)[0]
+    list(train)
+    with pytest.raises(ValueError, match="same samples in the same order"):
+        list(train)
+
+
+def test_a_cached_stream_is_split_as_indexed_data():
+    cached = Dataset.from_sequence([0, 50]).interleave(lambda start: Dataset.range(start, start + 50), 2).cache()
+    assert sorted(number for part in cached.split(SHARES) for number in part) == list(range(100))
+    numbers = stream(range(100))
+    pairs = Dataset.zip(numbers.map(str).cache(), numbers.map(abs))
+    assert sorted(number for part in pairs.split(SHARES) for _, number in part) == list(range(100))

@@ -176,3 +176,11 @@ TABLE = bl.ArrayDataset(ROWS)
 def test_mistakes_name_the_fix(mistake, text):
     with pytest.raises((TypeError, ValueError), match=text):
         mistake()
+
+
+def test_times_in_nanoseconds_are_classes_as_they_are():
+    days = np.array(["2020-01-02", "2020-01-01", "NaT"], "datetime64[ns]")
+    table = Dataset.from_tensor_slices({"day": days})
+    assert [str(day)[:10] for day in table.classes("day")] == ["2020-01-01", "2020-01-02"]
+    assert [row["day"] for row in table.encode("day")] == [1, 0, None]
+    assert [row["day"] for row in table.encode("day", days[:2])] == [0, 1, None]

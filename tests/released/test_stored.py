@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import batchloom as bl
 from tests.checks import exact, run_ranks
 from tests.released import cases
 
@@ -45,3 +46,10 @@ def test_a_cache_opens_in_place(tmp_path, name):
     shutil.copy(stored, tmp_path / "batchloom.cache")
     assert exact(list(cases.CACHES[name](tmp_path))) == exact(list(cases.CACHES[name](None)))
     assert (tmp_path / "batchloom.cache").read_bytes() == stored.read_bytes()
+
+
+def test_a_batched_filter_sees_gaps_as_it_did_until_that_epoch_ends(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,x\n" + "".join(f"{n},{'' if n % 4 == 0 else 0.5}\n" for n in range(40)))
+    loader = bl.DataLoader(bl.read(path).filter(lambda rows: [x is not None for x in rows["x"]], batched=True).batch(2))
+    loader.load_state_dict(json.loads((cases.GOLDEN / "gaps-state-1.json").read_text()))
+    assert [number for batch in loader for number in batch["id"]] == [n for n in range(8, 40) if n % 4]

@@ -99,7 +99,9 @@ def test_a_state_describes_the_outer_pass(inside, at):
 def test_an_iterator_that_is_merely_kept_holds_no_later_epoch_back():
     loader = bl.DataLoader(range(30), shuffle=True, seed=0)
     next(kept := iter(loader))
-    assert len({tuple(loader) for _ in range(3)}) == 3
+    orders = {tuple(loader)}
+    assert (loader.state_dict()["step"], loader.epoch) == (0, 2)
+    assert len(orders | {tuple(loader) for _ in range(2)}) == 3
     assert loader.state_dict()["epoch"] == loader.epoch == 4
     del kept
     assert loader.epoch == 4
@@ -156,3 +158,40 @@ def test_origins_name_the_source_the_index_and_the_line():
         loader.origins(8)
     inner = bl.DataLoader(bl.ArrayDataset([str(path)]).interleave(bl.read, 1).batch(2))
     assert [each.where for each in inner.origins(1)] == [f"{path}, line 3", f"{path}, line 4"]
+
+
+class Lines:
+    def __init__(self):
+        self.lines = iter(range(10))
+
+    def __iter__(self):
+        yield from self.lines
+
+
+@pytest.mark.parametrize("look", ["peek", "skip", "cache"])
+@pytest.mark.parametrize("wrapper", ["generator", "map", "attribute"])
+def test_a_look_takes_nothing_from_under_a_wrapper(wrapper, look, tmp_path):
+    lines = iter(range(10))
+    made = {
+        "generator": lambda: (line for line in lines),
+        "map": lambda: map(abs, lines),
+        "attribute": Lines().__iter__,
+    }
+    dataset = Dataset.from_generator(made[wrapper])
+    loader = bl.DataLoader(dataset.cache(tmp_path, key="k") if look == "cache" else dataset)
+    loader.skip(2) if look == "skip" else loader.peek()
+    assert list(loader) == list(range(2 * (look == "skip"), 10))
+
+
+def test_a_stream_that_counts_its_epochs_from_one_moves_on():
+    class Stream:
+        epoch = 1
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            yield self.epoch
+
+    loader = bl.DataLoader(Stream())
+    assert [*loader, *loader, *loader] == [1, 2, 3]

@@ -13,7 +13,7 @@ from batchloom.columns.snapshot import ATOMS
 
 
 def checksum(sample: Any, start: int = 0) -> int:
-    """Of objects other than plain values, arrays, images and their structures, only the type counts."""
+    """Plain values, arrays, images and their structures count; of another object, those among its attributes."""
     kind = type(sample)
     if kind is bytes:
         return zlib.crc32(sample, start)
@@ -24,7 +24,9 @@ def checksum(sample: Any, start: int = 0) -> int:
     elif (layout := layout_of(sample)) is not None:
         parts = layout.values(sample)
     else:
-        parts = [kind.__name__]
+        names = getattr(sample, "__dict__", None) or getattr(kind, "__slots__", ())
+        values = (getattr(sample, name, None) for name in names if not name.startswith("_"))
+        parts = [kind.__name__, *(value for value in values if _is_flat(value))]
         with suppress(TypeError):
             if is_array_type(kind) or hasattr(kind, "__array_interface__"):
                 array = sample if kind is np.ndarray else to_numpy(sample)[0]
@@ -32,3 +34,7 @@ def checksum(sample: Any, start: int = 0) -> int:
     for part in parts:
         start = checksum(part, start)
     return start
+
+
+def _is_flat(value: Any) -> bool:
+    return ATOMS.issuperset(map(type, value if type(value) is list else [value])) or is_array_type(type(value))

@@ -13,9 +13,9 @@ from batchloom.columns.gaps import Gapped, as_batched
 from batchloom.columns.layout import FieldError, Layout, Path, family, field_name, spread, tuple_layout
 from batchloom.columns.pad import AsList, Pad, Ragged, Unset, which_axis
 from batchloom.columns.padding import (
-    Buckets,
     Cuts,
     Geometry,
+    Seen,
     as_uneven,
     extent,
     is_rectangular,
@@ -48,7 +48,7 @@ def batches(column: Column, cuts: Cuts, pad: Any = None) -> Iterator[Any]:
     return _field(column, cuts, pad, ()).alone()
 
 
-def batch(column: Column, name: Namer, pad: Any = None, buckets: Buckets | None = None) -> Any:
+def batch(column: Column, name: Namer, pad: Any = None, seen: Seen | None = None) -> Any:
     """All of `column` as one batch."""
     if isinstance(column, Objects) and type(column.items[0]) is list:
         _refuse_fields_in_a_list(column.items[0], name)
@@ -56,7 +56,7 @@ def batch(column: Column, name: Namer, pad: Any = None, buckets: Buckets | None 
         _refuse_none(column.items, kinds, name)
     if pad is None:
         return _stacked(column, name, ())
-    return next(batches(column, Cuts(np.array([0, len(column)]), name, buckets), pad))
+    return next(batches(column, Cuts(np.array([0, len(column)]), name, seen), pad))
 
 
 def _refuse_fields_in_a_list(sample: list[Any], name: Namer) -> None:
@@ -207,11 +207,12 @@ def _padded(column: Dense | Jagged | Uneven, cuts: Cuts, pad: Pad, path: Path) -
 
 
 def _check_axis(column: Uneven, shapes: Array, cuts: Cuts, pad: Pad, path: Path) -> None:
-    if pad.axis is None and pad.has_options and (shapes[:, 0] == shapes[0, 0]).all():
-        if not (cuts.buckets and cuts.buckets.varies(path)) and all(map(is_rectangular, column.items)):
-            raise which_axis(
-                field_name(path), shapes[0].tolist(), shapes[(shapes != shapes[0]).any(axis=1).argmax()].tolist()
-            )
+    if pad.axis is None and pad.has_options:
+        name, varying = field_name(path), set() if cuts.seen is None else cuts.seen.varying
+        if (shapes[:, 0] != shapes[0, 0]).any():
+            varying.add(name)
+        if name not in varying and all(map(is_rectangular, column.items)):
+            raise which_axis(name, shapes[0].tolist(), shapes[(shapes != shapes[0]).any(axis=1).argmax()].tolist())
 
 
 def _as_lists(column: Dense | Jagged | Uneven, cuts: Cuts) -> Iterator[list[Any]]:

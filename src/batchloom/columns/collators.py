@@ -9,6 +9,7 @@ from batchloom.columns.collation import batch
 from batchloom.columns.column import Objects
 from batchloom.columns.forms import is_tensor_type
 from batchloom.columns.pad import Pad, normalised
+from batchloom.columns.padding import Seen
 from batchloom.columns.stacking import numbered
 
 
@@ -31,10 +32,10 @@ class Collator:
     """
 
     def __init__(self, pad: Any = 0) -> None:
-        self.pad = normalised(pad)
+        self.pad, self._seen = normalised(pad), Seen()
 
     def __call__(self, samples: Iterable[Any]) -> Any:
-        return batch(_listed(samples), numbered, self.pad)
+        return batch(_listed(samples), numbered, self.pad, self._seen)
 
 
 def pad_sequence(

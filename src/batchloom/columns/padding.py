@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
 from operator import attrgetter, sub
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -22,23 +22,28 @@ SMALL = 1024
 """Padded samples of fewer values are placed all at once through a mask, which is quicker than a copy for each."""
 
 
-class Buckets(Protocol):
-    """What bucketing knows of the fields, which a batch of like rows does not show."""
+class Seen:
+    """What other batches have shown of the fields, which one of like rows does not."""
 
-    def varies(self, path: Path) -> bool:
-        """Whether the field's length has been seen to."""
+    rounds = False
+    """Whether it has `widths` of its own."""
+
+    def __init__(self, varying: Iterable[str] = ()) -> None:
+        self.varying = set(varying)
+        """The names of those whose first axis varies."""
 
     def widths(self, path: Path, shortest: Array, longest: Array) -> Array:
         """The lengths to pad to, given each batch's shortest and longest row."""
+        raise NotImplementedError
 
 
 class Cuts:
     """How rows fall into batches, none of them empty."""
 
-    __slots__ = ("bounds", "buckets", "edges", "largest", "name")
+    __slots__ = ("bounds", "edges", "largest", "name", "seen")
 
-    def __init__(self, bounds: Array, name: Namer, buckets: Buckets | None = None) -> None:
-        self.bounds, self.name, self.buckets = bounds, name, buckets
+    def __init__(self, bounds: Array, name: Namer, seen: Seen | None = None) -> None:
+        self.bounds, self.name, self.seen = bounds, name, seen
         self.edges: list[int] = bounds.tolist()
         self.largest: int = max(map(sub, self.edges[1:], self.edges))
 
@@ -77,8 +82,8 @@ class Geometry:
             lengths = np.minimum(lengths, pad.to)
         firsts = cuts.bounds[:-1]
         longest = np.maximum.reduceat(lengths, firsts)
-        if cuts.buckets is not None:
-            longest = cuts.buckets.widths(path, np.minimum.reduceat(lengths, firsts), longest)
+        if cuts.seen is not None and cuts.seen.rounds:
+            longest = cuts.seen.widths(path, np.minimum.reduceat(lengths, firsts), longest)
         self.lengths, self.pad, self.bounds, self.widths = lengths, pad, cuts.bounds, pad.width(longest)
 
     def batches(self) -> Iterator[tuple[tuple[int, int], int]]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from batchloom.plan.facts import Gives
-from batchloom.plan.graph import given_seeds, judged, nodes
+from batchloom.plan.facts import By, Gives
+from batchloom.plan.graph import given_seeds, judged, nodes, seeded
 from batchloom.plan.node import Node
 
 LINES = "lines"
@@ -21,15 +21,19 @@ def check_aligned(plans: Sequence[Node]) -> None:
         if [step.facts.pairing.cause for step in steps] != [step.facts.pairing.cause for step in other_steps]:
             continue
         for one, other in zip(steps, other_steps, strict=True):
-            length = one.parent.length()
-            if one.facts.pairing != other.facts.pairing and isinstance(length, int) and length == other.parent.length():
+            lengths = {length for each in (one, other) if isinstance(length := each.parent.length(), int)}
+            if one.facts.pairing != other.facts.pairing and len(lengths) < 2:
                 raise ValueError(
                     f"zip() of two datasets that {one.kind}() with one seed would pair the wrong rows: their orders "
                     f"differ, as when one is a stream or a file past its budget. {FIX.format(one.kind)}."
                 )
+        if any(By.SEED in each.facts.order and each.seed is None for each in {*seeded(first)} ^ {*seeded(second)}):
+            continue  # orders that are unrelated
         for one, own, other, others in ((first, lines, second, other_lines), (second, other_lines, first, lines)):
             blanks, length = sum(count for count, _ in own), one.length()
-            if blanks and (own != others if others else isinstance(length, int) and other.length() == length + blanks):
+            spare = count - length if isinstance(length, int) and isinstance(count := other.length(), int) else None
+            differ = own != others and (spare != 0 or any(count for count, _ in others))
+            if blanks and (differ if others else spare == blanks):
                 raise ValueError(
                     f"zip() would pair the wrong rows: a text has blank lines left out ({blanks:,} in all) where "
                     "the other dataset has rows. Read it with keep_blank=True, and filter() the pairs."

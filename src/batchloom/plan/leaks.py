@@ -27,7 +27,7 @@ def copier(plan: Node) -> Node | None:
 
 
 def _unmapped(each: Node) -> Hashable:
-    while is_map(each):
+    while is_map(each) or each.facts.access is Access.STORED:
         each = each.parents[0]
     return each.identity() if isinstance(each, Source) else each
 
@@ -48,7 +48,7 @@ def check_inner(operation: str, plan: Node) -> None:
 
 def leak(operation: str, kind: str, because: str = "") -> ValueError:
     return ValueError(
-        f"{operation}() after {kind}() would put copies or pieces of one sample in several parts{because}, "
+        f"{operation}() after {kind}() could put copies or pieces of one sample in several parts{because}, "
         f"{traps.LEAK}. Put {operation}() first (a series is split by time with shuffle=False), pass group= with a "
         "field that identifies the sample, or pass allow_leaks=True."
     )

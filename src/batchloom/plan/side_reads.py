@@ -10,6 +10,7 @@ from batchloom.blocks.combined import Zipped
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.scope import Scope
 from batchloom.blocks.stages.by_column import field_of
+from batchloom.blocks.stages.calls import unpacking
 from batchloom.blocks.stages.per_sample import PerSample
 from batchloom.columns.column import Column, Dense, Objects, good_rows, object_array
 from batchloom.columns.failure import Failure
@@ -78,13 +79,20 @@ def after_failures(window: Window, failures: dict[int, Failure], outputs: Block 
 
 
 class Labeller(NoteTaker):
-    """Notes the values of a field, as labels that can be compared."""
+    """Notes the values of a field or a function, as labels that can be compared."""
 
     def __init__(self, name: str, field: Hashable) -> None:
         super().__init__(name)
-        self.field = field
+        self.fn: Any = field if callable(field) else None
+        self.field = None if callable(field) else field
+        self.effort = self.effort if self.fn is None else Effort.PER_SAMPLE
+
+    def settings(self) -> Any:
+        return self.fn or self.field
 
     def notes(self, column: Column, origins: Origins) -> Notes:
+        if self.fn is not None:
+            return {"label": comparable(Objects(list(map(unpacking(self.fn), column.samples()))))}
         return {"label": comparable(field_of(column, self.field))}
 
     def no_notes(self) -> Notes:
@@ -165,9 +173,9 @@ def all_labels(plan: Node, field: Any, name: str, epoch: int = 0) -> tuple[Array
 def label_codes(plan: Node, labels: Any, name: str, epoch: int = 0) -> Array:
     """A number for each sample of an indexed plan, the same for equal labels, or -1 for a skipped sample.
 
-    `labels` names a field, or holds one label for each sample.
+    `labels` names a field, is a function of a sample, or holds one label for each sample.
     """
-    if isinstance(labels, str | int):
+    if isinstance(labels, str | int) or callable(labels):
         values, holes = all_labels(plan, labels, name, epoch)
     else:
         values, holes = comparable(Objects(list(_listed(labels)))) if len(labels) else np.empty(0, object), []

@@ -11,12 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from batchloom.columns.column import Column
+from batchloom.blocks.block import Effort
+from batchloom.blocks.stages.by_column import ByColumn
+from batchloom.columns.column import Column, Objects, each_field
 from batchloom.columns.forms import Array
+from batchloom.columns.gaps import Gapped
 from batchloom.plan.chunks import Chunk, Cursor
 from batchloom.plan.facts import Access, By, Facts, Gives, Neighbours
-from batchloom.plan.graph import is_map, nodes, rebuild, source_pages
+from batchloom.plan.graph import is_map, judged, nodes, rebuild, source_pages
 from batchloom.plan.node import Node, Seeded, Unary, node
+from batchloom.plan.ops.map import Map
 from batchloom.plan.ops.measure import Measurer, longest, noted
 from batchloom.plan.signature import shortened
 from batchloom.plan.walk import Walk
@@ -136,7 +140,19 @@ def _as_it_was(each: Any) -> Node:
     return replace(each, measurer=measurer)
 
 
+class _GapsAsNone(ByColumn):
+    """A batched function got a list with None where it now gets an array with NaN."""
+
+    def apply(self, column: Column) -> Column:
+        return each_field(lambda each: Objects(list(each.samples())) if isinstance(each, Gapped) else each, column)
+
+
 def as_it_was(plan: Node) -> Node:
+    judges = [each for each in nodes(plan) if By.DATA in each.facts.order]
+    stages = [stage for judge in judges for each in nodes(judge) for stage in each.stages()]
+    if any(stage.effort == Effort.BATCHED for stage in stages):
+        tables = {each for each in judged(plan) if each.kind in ("files", "source")}
+        plan = rebuild(plan, lambda each: Map(each, _GapsAsNone("version 1")) if each in tables else each)
     return rebuild(plan, _as_it_was)
 
 

@@ -21,6 +21,9 @@ class Receiver(Protocol):
 class Delivery:
     """Each element is handed over when it is asked for."""
 
+    looped = False
+    """Whether a `for` statement began it."""
+
     def __init__(self, source: Pass, handover: Receiver | None) -> None:
         self.source, self.handover = source, handover
         self._elements: Callable[[], Any] = lambda: None

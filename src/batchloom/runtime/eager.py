@@ -51,7 +51,7 @@ def split(
         plan = lookup.at_random(plan, f"{name}()" if plain and shuffle else f"{name}() with these options")
         shares = checked_fractions(fractions, count_of(plan))
         wanted = wanted or [[part] for part in range(len(shares))]
-        parts = split_indexed(plan if plain else prepare(plan), shares, seed, wanted, shuffle, stratify, group)
+        parts = split_indexed(plan if plain else lookup.prepared(plan), shares, seed, wanted, shuffle, stratify, group)
     if checked and (cause := leaks.copier(plan)) is not None:
         single = parts[-len(shares) :]
         bound = [prepare(bind(part, derived_seeds(part, 0))) for part in single] if leaks.can_compare(plan) else None
@@ -71,12 +71,12 @@ def kfold(plan: Node, count: int, seed: int, stratify: Any, group: Any, checked:
 
 def sort(plan: Node, by: Any, reverse: bool) -> Node:
     traps.check_no_draws("sort", plan)
-    return sorted_by(prepare(lookup.at_random(plan, "sort()")), by, reverse)
+    return sorted_by(lookup.prepared(lookup.at_random(plan, "sort()")), by, reverse)
 
 
 def window(plan: Node, size: int, shift: int, group: Any) -> Node:
     plan = with_neighbours(plan, group)
-    return sliding(prepare(plan) if group is not None and plan.traits.indexed else plan, size, shift, group)
+    return sliding(lookup.prepared(plan) if group is not None and plan.traits.indexed else plan, size, shift, group)
 
 
 def _portions(bound: Node, field: Hashable, name: str) -> Iterator[Column]:

@@ -1,8 +1,10 @@
 """A plan's passes, one after another: which comes next, and from where."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from opcode import opmap
 from typing import Any, NamedTuple
 
 from batchloom.columns.failure import Failure
@@ -90,11 +92,16 @@ class Epochs:
         self._latest = delivery.source.runner.skipped.failures, delivery.source.runner.meter
 
     def _current(self) -> Delivery | None:
-        """The pass that the loop is in. One that two others have overtaken is an iterator that is merely kept."""
+        """The pass that the loop is in, and not an iterator that is merely kept, which two others have overtaken.
+
+        One other is enough for an iterator from which `next` has taken one element to look at.
+        """
         self._catch_up()
         if self.unfinished is None or self.unfinished.closed:
-            for delivery, _ in reversed(self.interrupted):
-                if self.start.epoch <= delivery.source.start.epoch + 2:
+            overtaken = self.unfinished is None or self.unfinished.steps > 1
+            for delivery, steps in reversed(self.interrupted):
+                looked_at = overtaken and steps == 1 and not delivery.looped
+                if self.start.epoch <= delivery.source.start.epoch + 2 and not looked_at:
                     return delivery
         return self.unfinished
 
@@ -143,6 +150,7 @@ class Epochs:
                 [*self.interrupted, *([_Interrupted(last, last.steps)] if last else [])]
             )
             self._begin(this)
+            this.looped = _is_looped_over()
             del last
             try:
                 yield from this.begin()
@@ -233,3 +241,9 @@ class Epochs:
             each.runner.close()
         if self.placement.executor is not None:
             self.placement.executor.close()
+
+
+def _is_looped_over() -> bool:
+    """Whether a `for` statement has asked the calling generator for its element."""
+    frame = sys._getframe(1).f_back
+    return frame is not None and frame.f_code.co_code[frame.f_lasti] == opmap["FOR_ITER"]

@@ -1,6 +1,6 @@
 """A plan's length, and random access for the operations that need it."""
 
-from batchloom.plan.graph import nodes
+from batchloom.plan.graph import bind, derived_seeds, nodes
 from batchloom.plan.node import Node, NoLength, is_endless
 from batchloom.plan.ops.filter import random_access
 from batchloom.runtime.passes import prepare
@@ -28,4 +28,10 @@ def at_random(plan: Node, operation: str) -> Node:
     indexed = random_access(plan)
     if indexed is None:
         raise not_indexed(plan, operation)
-    return indexed if isinstance(indexed.length(), int) else prepare(indexed)
+    return indexed if isinstance(indexed.length(), int) else prepared(indexed)
+
+
+def prepared(plan: Node) -> Node:
+    """`plan`, which may lack seeds, with its caches filled. What those hold depends on no seed that it lacks."""
+    prepare(bind(plan, derived_seeds(plan, 0)))
+    return plan

@@ -1,5 +1,6 @@
 """Opening a user's iterable for each pass, and noticing when that does not start it again."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from functools import partial
@@ -23,6 +24,8 @@ class Replayable:
     def __init__(self, name: str, fn: Callable[[], Iterable[Any]], sized: Any = None) -> None:
         self.name, self.fn, self.sized = name, fn, sized
         self.last: Iterator[Any] | None = None
+        self.wrapped: dict[int, Any] = {}
+        """The iterators that `last` had within reach when it was made."""
         self.first: int | None = None
         """The checksum of the first item of the last pass."""
         self.unread: list[Any] | None = None
@@ -50,6 +53,9 @@ class Replayable:
         before = _attributes(iterable)
         iterator = iter(iterable)
         may_go_on = iterator is self.last and _same_attributes(before, _attributes(iterable))
+        earlier, self.wrapped = self.wrapped, _iterators_in(iterator)
+        if self.unread is not None and self.last not in (None, iterator) and earlier.keys() & self.wrapped.keys():
+            iterator, may_go_on = self.last, True  # a new wrapper would lack what the peek took from under it
         return chain.from_iterable(self._items(iterator, may_go_on, walk.peeking)), epoch
 
     def _items(self, iterator: Iterator[Any], may_go_on: bool, peeking: bool) -> Iterator[Iterable[Any]]:
@@ -85,6 +91,17 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _iterators_in(iterator: Any) -> dict[int, Any]:
+    """By id: those that it holds, or that a generator names, itself or as attributes of its arguments."""
+    if (frame := getattr(iterator, "gi_frame", None)) is None:
+        held = gc.get_referents(iterator)
+    else:
+        held = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
+    held += [value for each in held if not callable(each) for value in getattr(each, "__dict__", {}).values()]
+    held += [value for each in held if type(each) is tuple and len(each) < 10 for value in each]  # as map() has them
+    return {id(each): each for each in held if hasattr(type(each), "__next__")}
+
+
 def _attributes(iterable: Any) -> list[tuple[Any, int]]:
     values = getattr(iterable, "__dict__", {}).values()
     return [
@@ -107,6 +124,8 @@ class _Told(NamedTuple):
     runner: int = 0
     start: int = 0
     """The pass that told it, and the epoch in which that first opened it."""
+    first: int = 0
+    """Where its own count of epochs begins."""
 
 
 _told: WeakKeyDictionary[Any, _Told] = WeakKeyDictionary()
@@ -116,11 +135,11 @@ def _tell(iterable: Any, walk: Walk, saved: int | None) -> int:
     """Call its `set_epoch`. An epoch that the user has set is kept: only the passes of a `repeat` move on from it."""
     told, now = _Told(), getattr(iterable, "epoch", None)
     with suppress(TypeError):  # it cannot be a key
-        told = _told.get(iterable, told)
+        told = _told.get(iterable, _Told(1, first=1) if now == 1 else told)
         users = int(now) if hasattr(now, "__index__") and now not in (told.epoch, -1) else told.users  # type: ignore[arg-type]
         same_pass = told.runner == walk.runner.number and users == told.users
-        told = _Told(0, users, walk.runner.number, told.start if same_pass else walk.epoch)
-    epoch = walk.epoch if told.users is None else told.users + walk.epoch - told.start
+        told = _Told(0, users, walk.runner.number, told.start if same_pass else walk.epoch, told.first)
+    epoch = walk.epoch + (told.first if told.users is None else told.users - told.start)
     iterable.set_epoch(epoch := epoch & (2**31 - 1) if saved is None else saved)
     with suppress(TypeError):
         _told[iterable] = told._replace(epoch=epoch)

@@ -19,7 +19,7 @@ from batchloom.columns.column import Column, good_rows, slices
 from batchloom.columns.forms import NUMPY, TENSOR, Array, is_tensor_type
 from batchloom.columns.kernels import offsets_of, run_indices
 from batchloom.columns.layout import FieldError, Layout, layout_of, tree_map
-from batchloom.columns.padding import Buckets, Cuts
+from batchloom.columns.padding import Cuts, Seen
 
 
 class Collate(GroupStage):
@@ -34,7 +34,7 @@ class Collate(GroupStage):
         size: int | None,
         pad: Any = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
-        buckets: Buckets | None = None,
+        seen: Seen | None = None,
     ) -> None:
         if type(collate_fn) is Collator:
             pad, collate_fn = collate_fn.pad, None
@@ -43,7 +43,7 @@ class Collate(GroupStage):
         elif collate_fn is not None:
             name, self.effort = function_name("collate_fn", collate_fn), Effort.PER_SAMPLE
         super().__init__(name)
-        self.last_batch, self.pad, self.fn, self.buckets = last_batch, pad, collate_fn, buckets
+        self.last_batch, self.pad, self.fn, self.seen = last_batch, pad, collate_fn, seen or Seen()
         self.size = size
         """The rows in a full batch, if any rows may share one."""
 
@@ -81,7 +81,7 @@ class Collate(GroupStage):
     def _together(self, column: Column, block: Grouped) -> Iterator[Any]:
         origins = block.child.origins
         if block.slots is None:
-            return collation.batches(column, Cuts(block.bounds, origins.name, self.buckets), self.pad)
+            return collation.batches(column, Cuts(block.bounds, origins.name, self.seen), self.pad)
         bounds = offsets_of(block.slots)
         valid = np.full(bounds[-1], not block.filler)
         if len(valid) > len(column):
@@ -91,7 +91,7 @@ class Collate(GroupStage):
                 index[start:stop] = first + _filled(last - first, stop - start)
                 valid[start + last - first : stop] = False
             column, origins = column.take(index), origins.take(index)
-        cuts = Cuts(bounds, origins.name, self.buckets)
+        cuts = Cuts(bounds, origins.name, self.seen)
         batches = collation.batches(column, cuts, self.pad)
         first = next(batches)
         return map(_marker(first), chain([first], batches), map(valid.__getitem__, slices(cuts.edges)))
@@ -123,7 +123,7 @@ class Collate(GroupStage):
 
     def _collate(self, column: Column, origins: Origins, scope: Scope) -> Any:
         if self.fn is None:
-            return collation.batch(column, origins.name, self.pad, self.buckets)
+            return collation.batch(column, origins.name, self.pad, self.seen)
         scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[0])
         samples, start = list(column.samples()), perf_counter()
         batch = self.fn(samples)

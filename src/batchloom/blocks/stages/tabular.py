@@ -59,15 +59,22 @@ class _ByField(ByColumn):
         return Struct(whole.layout, fields, len(whole))
 
 
+def plain_labels(value: Any) -> Any:
+    """An array as Python values. Times too fine for those stay NumPy's, since `tolist` would make them integers."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.name in ("datetime64[ns]", "timedelta64[ns]"):
+        return list(value) if isinstance(value, np.ndarray) and value.ndim else value
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def labels_in(column: Column) -> tuple[list[Any], Array | None]:
     """All the labels of a field as Python values and, if its rows are lists of them, how many each has."""
     if isinstance(column, Dense) and column.array.ndim == 1:
-        labels = column.view().tolist()
+        labels = plain_labels(column.view())
     else:
         labels = list(as_batched(column).samples() if isinstance(column, Promoted) else column.samples())
     kinds = set(map(type, labels))
     if any(hasattr(kind, "tolist") for kind in kinds):
-        labels = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+        labels = list(map(plain_labels, labels))
         kinds = set(map(type, labels))
     if list not in kinds:
         return labels, None

@@ -16,6 +16,7 @@ from batchloom.columns.forms import Array
 from batchloom.columns.layout import Path, field_name
 from batchloom.columns.lengths import leaves, row_weights, sequence_lengths, sequence_shapes
 from batchloom.columns.pad import Pad
+from batchloom.columns.padding import Seen
 from batchloom.plan.side_reads import NoteTaker
 from batchloom.plan.windowed import Notes
 
@@ -55,21 +56,17 @@ class Boundaries:
         return np.maximum(steps.take(steps.searchsorted(lengths), mode="clip"), lengths)
 
 
-@dataclass(frozen=True)
-class Varying:
+class Varying(Seen):
     """Pads to boundaries the fields that are known to vary, and any other in a batch where it does."""
 
-    boundaries: Boundaries | None
-    names: Sequence[str]
-
-    def varies(self, path: Path) -> bool:
-        return field_name(path) in self.names
+    def __init__(self, boundaries: Boundaries | None, names: Sequence[str]) -> None:
+        super().__init__(names)
+        self.boundaries, self.names, self.rounds = boundaries, names, boundaries is not None
 
     def widths(self, path: Path, shortest: Array, longest: Array) -> Array:
-        if self.boundaries is None:
-            return longest
+        assert self.boundaries is not None
         rounded = np.ceil(self.boundaries.round_up(path, longest)).astype(np.int64)
-        return rounded if self.varies(path) else np.where(shortest < longest, rounded, longest)
+        return rounded if field_name(path) in self.names else np.where(shortest < longest, rounded, longest)
 
 
 class Measurer(NoteTaker):

@@ -46,7 +46,7 @@ class Part(Select):
     kind = "split"
     pairing: Pairing | None = field(default=None, metadata=UNSIGNED)
     group: Hashable = field(default=None, metadata=UNSIGNED)
-    """The field whose groups it has whole."""
+    """The field within whose groups it has rows that were neighbours."""
 
     @property
     def facts(self) -> Facts:
@@ -141,7 +141,10 @@ def split_indexed(
     rows = permutation(length, fold(key, 0)) if shuffle and not paged else np.arange(length)
     numbers = part_of[units[rows]]
     pairing = Pairing(("split", seed), (paged, zlib.crc32(numbers.tobytes())))
-    neighbours = Neighbours.PARTED if group is None else Neighbours.GROUPED if shuffle else Neighbours.KEPT
+    if group is None:  # with no shuffle, each class is cut by time
+        neighbours, group = Neighbours.PARTED if shuffle else Neighbours.GROUPED, stratify
+    else:
+        neighbours = Neighbours.GROUPED if shuffle else Neighbours.KEPT
     name = group if isinstance(group, str | int) else None
     return [Part(parent, rows[np.isin(numbers, parts)], False, neighbours, pairing, name) for parts in wanted]
 
