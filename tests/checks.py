@@ -11,9 +11,9 @@ import time
 from collections.abc import Mapping
 from itertools import chain, islice
 from pathlib import Path
+from unittest import SkipTest
 
 import numpy as np
-import pytest
 
 import batchloom as bl
 
@@ -87,7 +87,7 @@ def python(program, *arguments, unshare=None, **options):
     if unshare is not None:
         prefix = ["unshare", unshare, *(["--map-root-user"] if os.geteuid() else [])]
         if not shutil.which("unshare") or subprocess.call([*prefix, "true"]):
-            pytest.skip("this system makes no namespaces")
+            raise SkipTest("this system makes no namespaces")  # the benchmarks import this, and have no pytest
         command = [*prefix, *command]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT, **options)
 

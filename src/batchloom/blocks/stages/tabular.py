@@ -69,9 +69,8 @@ def plain_labels(value: Any) -> Any:
 def labels_in(column: Column) -> tuple[list[Any], Array | None]:
     """All the labels of a field as Python values and, if its rows are lists of them, how many each has."""
     if isinstance(column, Dense) and column.array.ndim == 1:
-        labels = plain_labels(column.view())
-    else:
-        labels = list(as_batched(column).samples() if isinstance(column, Promoted) else column.samples())
+        return plain_labels(column.view()), None
+    labels = list(as_batched(column).samples() if isinstance(column, Promoted) else column.samples())
     kinds = set(map(type, labels))
     if any(hasattr(kind, "tolist") for kind in kinds):
         labels = list(map(plain_labels, labels))
