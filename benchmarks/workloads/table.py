@@ -57,7 +57,7 @@ def theirs(path, **options):
     for name in [*CATEGORIES, "label"]:
         frame[name] = frame[name].astype("category").cat.codes
     features = torch.tensor(frame[NUMBERS + CATEGORIES].fillna(0).to_numpy(np.float32))
-    tensors = data.TensorDataset(features, torch.tensor(frame["label"].to_numpy(np.int64)))
+    tensors = data.TensorDataset(torch.tensor(frame["label"].to_numpy(np.int64)), features)
     return data.DataLoader(tensors, None, sampler=data.BatchSampler(data.RandomSampler(tensors), BATCH, False))
 
 

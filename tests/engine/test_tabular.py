@@ -184,3 +184,18 @@ def test_times_in_nanoseconds_are_classes_as_they_are():
     assert [str(day)[:10] for day in table.classes("day")] == ["2020-01-01", "2020-01-02"]
     assert [row["day"] for row in table.encode("day")] == [1, 0, None]
     assert [row["day"] for row in table.encode("day", days[:2])] == [0, 1, None]
+
+
+@pytest.mark.parametrize("budget", [1 << 30, 1 << 24])
+def test_a_files_recurring_labels_are_encoded_as_those_of_a_list(tmp_path, budget):
+    rng = random.Random(0)
+    rows = [
+        {"id": n, "kind": f"kind {rng.randrange(3 + n // 5000)}" if n % 9000 < 8000 else f"rare {n}"}
+        for n in range(20_000)
+    ]
+    (path := tmp_path / "a.csv").write_text("id,kind\n" + "".join(f"{row['id']},{row['kind']}\n" for row in rows))
+    table, listed = bl.read(path, budget=budget), Dataset.from_sequence(rows)
+    assert table.classes("kind") == listed.classes("kind")
+    assert table.take(3000).classes("kind") == ["kind 0", "kind 1", "kind 2"]
+    for made in lambda data: data, lambda data: data.encode("kind"), lambda data: data.take(3000).encode("kind"):
+        assert exact(list(made(table).batch(3000))) == exact(list(made(listed).batch(3000)))

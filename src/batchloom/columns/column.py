@@ -81,6 +81,18 @@ class Dense(Column):
             return Dense(self.array[rows], self.form, None, self.owned)
         return Dense(self.array, self.form, rows)
 
+    @property
+    def repeats(self) -> bool:
+        """Whether it has more rows than values, as a file's column of categories has."""
+        return self.index is not None and len(self.array) < len(self.index)
+
+    def distinct(self) -> tuple[Dense, Array]:
+        """Of a column that `repeats`: the rows of the array that it has, and which of them each of its own is."""
+        assert self.index is not None
+        used = np.zeros(len(self.array), bool)
+        used[self.index] = True
+        return Dense(self.array[used], self.form), (used.cumsum() - 1).take(self.index)
+
     def gather(self, start: int = 0, stop: int | None = None) -> Array:
         """These rows as a contiguous array that nothing else refers to."""
         array = self.array

@@ -1,7 +1,7 @@
 """Columns end to end."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import TypeGuard, TypeVar
 
 import numpy as np
@@ -35,7 +35,12 @@ def concatenate(columns: Sequence[Column]) -> Column:
         if not isinstance(values := concatenate([each.values for each in gapped]), Objects):
             return Gapped(values, *_validity(gapped))
     if all_are(columns, Dense) and len({(c.array.dtype, c.array.shape[1:], c.form) for c in columns}) == 1:
-        return Dense(np.concatenate([column.view() for column in columns]), columns[0].form, owned=True)
+        if not (columns[0].repeats and columns[0].array.dtype == object):
+            return Dense(np.concatenate([column.view() for column in columns]), columns[0].form, owned=True)
+        parts = [each.distinct() if each.repeats else (each, np.arange(len(each))) for each in columns]
+        firsts = accumulate((len(values) for values, _ in parts), initial=0)
+        index = np.concatenate([rows + first for (_, rows), first in zip(parts, firsts, strict=False)])
+        return Dense(np.concatenate([values.view() for values, _ in parts]), columns[0].form, index)
     runs = [Jagged.of(c) for c in columns if isinstance(c, Jagged) or (isinstance(c, Dense) and c.array.ndim > 1)]
     if len(runs) == len(columns) and len({(c.values.dtype, c.values.shape[1:], c.form) for c in runs}) == 1:
         flat = np.concatenate([column.view() for column in runs])

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchloom.blocks.stages.tabular import labels_in
 from batchloom.columns import collation
-from batchloom.columns.column import Column, Jagged, Objects, object_array
+from batchloom.columns.column import Column, Dense, Jagged, Objects, object_array
 from batchloom.columns.forms import Array, to_numpy
 from batchloom.columns.gaps import as_batched
 from batchloom.columns.joining import concatenate
@@ -101,5 +101,5 @@ def column(bound: Node, field: Hashable) -> Array:
 def classes(bound: Node, field: Hashable) -> list[Any]:
     found: set[Any] = set()
     for portion in _portions(bound, field, "classes"):
-        found.update(labels_in(portion)[0])
+        found.update(labels_in(portion.distinct()[0] if isinstance(portion, Dense) and portion.repeats else portion)[0])
     return in_order((label for label in found if label == label), field)

@@ -22,7 +22,7 @@ from batchloom.runtime.skipped import Skipped
 from batchloom.runtime.tasks import Outcome, Session, Task, Ticket
 
 TASK_BYTES = 1 << 23
-TASK_SECONDS = 0.01
+TASK_SECONDS = 0.025
 """Long enough to hide the cost of sending a task, short enough to keep workers evenly loaded."""
 TASK_SAMPLES = 4096
 """The most that user code is run on in one task."""

@@ -93,6 +93,9 @@ class Encode(_ByField):
         self.numbers.setdefault(None, MISSING)
 
     def change(self, column: Column, value: Any, path: Path) -> Column:
+        if isinstance(column, Dense) and column.repeats:
+            values, rows = column.distinct()
+            return self.change(values, value, path).take(rows)
         labels, lengths = labels_in(column)
         numbers = np.fromiter(map(self.numbers.get, labels, repeat(UNKNOWN)), np.int64, len(labels))
         for row in np.flatnonzero(numbers == UNKNOWN if lengths is None else numbers < 0).tolist():

@@ -32,12 +32,6 @@ def validity(array: Any) -> Array:
     return _bits(array, 0) if array.null_count else np.ones(len(array), bool)
 
 
-def arrow_array(values: Array) -> Any:
-    """Integers or booleans, the other way."""
-    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
-
-
 def _bits(array: Any, buffer: int) -> Array:
     packed = np.frombuffer(array.buffers()[buffer], np.uint8)
     return np.unpackbits(packed, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
@@ -84,7 +78,7 @@ def from_arrow(array: Any, form: Form = NUMPY) -> Column:
         if is_list(kind.value_type) or types.is_struct(kind.value_type) or len(array.dictionary) > len(array):
             return from_arrow(array.dictionary_decode(), form)
         rows = from_arrow(array.dictionary, form).take(numpy_view(array.indices).astype(np.int64))
-        return Dense(rows.gather(), rows.form) if isinstance(rows, Dense) else rows
+        return Dense(rows.gather(), rows.form) if isinstance(rows, Dense) and rows.array.dtype != object else rows
     if types.is_struct(kind):
         fields = {field.name: from_arrow(child, form) for field, child in zip(kind, array.flatten(), strict=True)}
         return record(fields, len(array))
