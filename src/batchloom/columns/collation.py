@@ -50,10 +50,11 @@ def batches(column: Column, cuts: Cuts, pad: Any = None) -> Iterator[Any]:
 
 def batch(column: Column, name: Namer, pad: Any = None, seen: Seen | None = None) -> Any:
     """All of `column` as one batch."""
-    if isinstance(column, Objects) and type(column.items[0]) is list:
-        _refuse_fields_in_a_list(column.items[0], name)
-    if isinstance(column, Objects) and type(None) in (kinds := set(map(type, column.items))):
-        _refuse_none(column.items, kinds, name)
+    if isinstance(column, Objects):
+        if type(column.items[0]) is list:
+            _refuse_fields_in_a_list(column.items[0], name)
+        if len(column.items) > 1 and type(None) in (kinds := set(map(type, column.items))):
+            _refuse_none(column.items, kinds, name)
     if pad is None:
         return _stacked(column, name, ())
     return next(batches(column, Cuts(np.array([0, len(column)]), name, seen), pad))
@@ -81,7 +82,7 @@ def _refuse_none(samples: Sequence[Any], kinds: set[type], name: Namer) -> None:
 def _natural(column: Objects, name: Namer, path: Path) -> Column:
     """Its rows stacked, with NaN for the gaps among floats."""
     stacked = stack(column, name, path)
-    if isinstance(stacked, Dense) and stacked.array.dtype == object and type(column.items[0]) is not str:
+    if type(stacked) is Dense and stacked.array.dtype.hasobject and type(column.items[0]) is not str:
         if any(issubclass(kind, float | np.floating) for kind in set(map(type, column.items))):
             if isinstance(gapped := from_samples(column.items, source=True), Gapped):
                 return as_batched(gapped)
@@ -89,8 +90,7 @@ def _natural(column: Objects, name: Namer, path: Path) -> Column:
 
 
 def _stacked(column: Column, name: Namer, path: Path) -> Any:
-    column = as_batched(column)
-    if isinstance(column, Objects):
+    if isinstance(column, Objects) or isinstance(column := as_batched(column), Objects):
         column = _natural(column, name, path)
     if isinstance(column, Dense):
         return column.form.batch(column.gather())

@@ -29,6 +29,8 @@ def settle_allocator() -> None:
 
 def weight(value: Any) -> int:
     """About how many bytes `value` holds. A list is judged by its first item."""
+    if type(value) is int or type(value) is float:
+        return WORD
     try:
         size = getattr(value, "nbytes", None)
     except RuntimeError:  # a sparse tensor

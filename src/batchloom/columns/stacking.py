@@ -89,6 +89,10 @@ def stack(column: Objects, name: Namer = numbered, path: Path = ()) -> Column:
     if len(kinds) == 1:
         if kind is np.ndarray:
             return _arrays(items, NUMPY)
+        if kind in PYTHON_DTYPES:
+            return _numbers(items, kinds)
+        if kind is tuple or kind is dict:
+            return split(column, name, path)
         if kind is list:
             return stack_lists(items) or _opaque(column)
         if kind is np.datetime64:

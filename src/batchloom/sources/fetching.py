@@ -17,7 +17,7 @@ READ_ROWS = 64
 
 
 class Fetch(PerSample):
-    """Reads the object that `opened()` gives. Its blocks have a key for each row, which names that use."""
+    """Reads the object that `opened()` gives. Its input is a key for each row, which names that use."""
 
     seed = 0
     wraps = False
@@ -36,7 +36,7 @@ class Fetch(PerSample):
             parts = map(block.take, slices([*range(0, count, READ_ROWS), count]))
             return chain.from_iterable(part.compute(scope).samples() for part in parts)
         numbers, done = block.origins.numbers.tolist(), [0]
-        use = self._use(block, lambda: done[0])
+        use = Use(self.seed, lambda: _key(block, done[0]))
 
         def read(row: int) -> Any:
             done[0], token = row, USE.set(use)
@@ -48,8 +48,9 @@ class Fetch(PerSample):
         return self.call(read, range(count), block, scope)
 
     def compute(self, block: Mapped, scope: Scope) -> Column:
-        data, numbers, samples, trail = self.fn(), block.origins.numbers.tolist(), list[Any](), scope.trail
-        token = USE.set(use := self._use(block, samples.__len__))
+        data, numbers, trail = self.fn(), block.origins.numbers.tolist(), scope.trail
+        samples: list[Any] = []
+        token = USE.set(use := Use(self.seed, lambda: _key(block, len(samples))))
         trail[0] = self.tag
         try:
             if (read_many := batched_read(data)) is not None and numbers and not self.wraps:
@@ -73,9 +74,9 @@ class Fetch(PerSample):
         finally:
             USE.reset(token)
 
-    def _use(self, block: Mapped, row: Callable[[], int]) -> Use:
-        keys: Any = block.keys
-        return Use(self.seed, lambda: int(keys[row()]))
+
+def _key(block: Mapped, row: int) -> int:
+    return int(block.child.compute(Scope()).sample(row))
 
 
 def _is_list_of(samples: Sequence[Any], count: int) -> bool:

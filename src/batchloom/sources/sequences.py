@@ -15,7 +15,7 @@ from batchloom.blocks.block import Block, Mapped, Ready, Stage
 from batchloom.blocks.origins import Origins
 from batchloom.blocks.stages.calls import function_name
 from batchloom.columns.column import Dense, Objects
-from batchloom.columns.forms import PYTHON, is_tensor_type
+from batchloom.columns.forms import is_tensor_type
 from batchloom.columns.tables import from_tree
 from batchloom.order.hashing import fold
 from batchloom.plan.facts import Access, source_facts
@@ -89,7 +89,7 @@ class Live(Source):
         if self.fetch is None:
             return Ready(Objects(list(map(self.opened().__getitem__, numbers.tolist()))), Origins(numbers))
         uses = numbers.astype(np.uint64) + fold(fold(0, positions.epoch), positions.draw)
-        return Mapped(self.fetch, Ready(Dense(numbers, PYTHON), Origins(numbers)), uses)
+        return Mapped(self.fetch, Ready(Dense(uses), Origins(numbers)))
 
     def stages(self) -> Sequence[Stage]:
         return () if self.fetch is None else (self.fetch,)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import field
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from numbers import Real
 from typing import Any
 
@@ -165,8 +165,9 @@ class Bucket(Windowed, Seeded, Batching):
         runs, rest = [], [order[:0]]
         for start, stop in pairwise(edges if len(order) else ()):
             slots = int(capacities.take(order[start:stop]).min())
-            batches, end = self._cut(start, stop, lambda start, slots=slots: slots, last)  # type: ignore[misc]
-            runs.append(batches)
+            short = stop - (stop - start) % slots
+            batches, end = self._cut(short, stop, lambda start, slots=slots: slots, last)  # type: ignore[misc]
+            runs.append([*zip(range(start, short, slots), repeat(slots), repeat(slots)), *batches])
             rest.append(order[end:stop])
         return order, runs, np.concatenate(rest)
 
