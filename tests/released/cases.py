@@ -1,6 +1,6 @@
-"""The programs whose states and caches lie in tests/golden/, as format version 1 wrote them.
+"""The programs whose states and caches lie in tests/golden/, as each format version wrote them.
 
-With a release installed, `python -m tests.released.cases` writes its files. Stored ones are never written again.
+`python -m tests.released.cases` adds those of the installed version. Stored ones are never written again.
 """
 
 import json
@@ -127,24 +127,16 @@ CACHES = {
 
 
 def store():
-    folder = Path(tempfile.mkdtemp())
-    files = {name: write(list(range(ROWS))) for name, write in WRITERS.items()}
-    files |= {f"large/{name}": write(list(range(40))) for name, write in LARGE_RECORDS.items()}
-    files["b.parquet"] = WRITERS["a.parquet"](list(range(ROWS, 2 * ROWS)))
-    (folder / "large").mkdir()
-    with tarfile.open(GOLDEN / "files-1.tar.xz", "x:xz") as archive:
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-            archive.add(folder / name, name)
-    lines = []
+    folder, lines = unpacked(Path(tempfile.mkdtemp())), []
     for name, (make, world, steps) in plans(folder).items():
         state = run_ranks(make(), world, steps=steps, seed=3)[1]
         rest = summary(run_ranks(make(), world, state, seed=3)[0])
         lines.append(f"{json.dumps(name)}: {json.dumps({'state': state, 'rest': rest})}")
-    (GOLDEN / "more-states-1.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    for name, make in CACHES.items():
-        list(make(folder / name))
-        shutil.copy(folder / name / "batchloom.cache", GOLDEN / f"cache-1-{name}.bin")
+    with (GOLDEN / f"more-states-{state['version']}.json").open("x") as file:
+        file.write("{\n" + ",\n".join(lines) + "\n}\n")
+    for name in "key", "list":  # the others depend on Python's bytecode
+        list(CACHES[name](folder / name))
+        shutil.copy(folder / name / "batchloom.cache", GOLDEN / f"cache-{state['version']}-{name}.bin")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What was stored in format version 1 still opens, and a state finishes its epoch with the samples that it had left."""
+"""What any format version stored still opens, and a state finishes its epoch with the samples that it had left."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ import batchloom as bl
 from tests.checks import exact, run_ranks
 from tests.released import cases
 
-STATES = json.loads((cases.GOLDEN / "more-states-1.json").read_text())
+STATES, STATES_2 = (json.loads((cases.GOLDEN / f"more-states-{version}.json").read_text()) for version in (1, 2))
 
 
 @pytest.fixture(scope="module")
@@ -22,13 +22,14 @@ def folder(tmp_path_factory):
 
 
 def test_every_case_is_stored():
-    assert list(STATES) == list(cases.plans(Path()))
+    assert list(STATES) == list(STATES_2) == list(cases.plans(Path()))
 
 
 @pytest.mark.parametrize("name", STATES)
-def test_a_state_finishes_its_epoch(folder, name):
+@pytest.mark.parametrize("states", [STATES, STATES_2], ids=["1", "2"])
+def test_a_state_finishes_its_epoch(folder, name, states):
     make, world, _ = cases.plans(folder)[name]
-    assert cases.summary(run_ranks(make(), world, STATES[name]["state"], seed=3)[0]) == STATES[name]["rest"]
+    assert cases.summary(run_ranks(make(), world, states[name]["state"], seed=3)[0]) == states[name]["rest"]
 
 
 @pytest.mark.parametrize("name", [name for name in STATES if name != "last steps"])
@@ -38,11 +39,11 @@ def test_that_epoch_may_be_saved_again_and_finished_on_other_ranks(folder, name)
     assert cases.summary(head + run_ranks(make(), 1, state, seed=3)[0]) == STATES[name]["rest"]
 
 
-@pytest.mark.parametrize("name", cases.CACHES)
-def test_a_cache_opens_in_place(tmp_path, name):
+@pytest.mark.parametrize("stored", sorted(cases.GOLDEN.glob("cache-*-*.bin")), ids=lambda path: path.stem)
+def test_a_cache_opens_in_place(tmp_path, stored):
+    name = stored.stem.rpartition("-")[2]
     if name in ("code", "generator") and sys.version_info[:2] != (3, 11):
         pytest.skip("its fingerprint holds the bytecode of Python 3.11")
-    stored = cases.GOLDEN / f"cache-1-{name}.bin"
     shutil.copy(stored, tmp_path / "batchloom.cache")
     assert exact(list(cases.CACHES[name](tmp_path))) == exact(list(cases.CACHES[name](None)))
     assert (tmp_path / "batchloom.cache").read_bytes() == stored.read_bytes()

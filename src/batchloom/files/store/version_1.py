@@ -29,8 +29,10 @@ def _identity(each: Any) -> Any:
         content = each.source.fn if each.source.sized is None else type(each.source.sized)
     elif getattr(each, "fetch", None) is not None:
         settings = [(type(each.opened()), getattr(each.opened, "fn", None))]
-    seed = None if kind == "interleave" else getattr(each, "seed", None)
-    return kind, options, seed, content.known if isinstance(content, Unknown) else content, settings
+    content = content.known if isinstance(content, Unknown) else content
+    if kind == "files" and type(content) is tuple and str(content[0]).startswith("QuotedCsv("):
+        content = content[0].removeprefix("Quoted"), *content[1:]
+    return kind, options, None if kind == "interleave" else getattr(each, "seed", None), content, settings
 
 
 def _parts(code: bool, value: Any) -> Any:
