@@ -57,7 +57,7 @@ NUMBERS = bl.Dataset.range(60)
 def test_the_traps_go_by_its_facts():
     assert len(added(Stutter, NUMBERS, 0).split([0.5, 0.5])[0]) == 30
     for mistake, text in [
-        (lambda: added(Stutter, NUMBERS, 1).split([0.5, 0.5]), r"split\(\) after stutter\(\) would put copies"),
+        (lambda: added(Stutter, NUMBERS, 1).split([0.5, 0.5]), r"split\(\) after stutter\(\) could put copies"),
         (lambda: added(Stutter, NUMBERS.split([0.5, 0.5])[0], 1).window(3), "were not neighbours"),
         (lambda: added(Rotate, NUMBERS, 1).skip(1), r"after rotate\(\) would pick other samples in every epoch"),
         (lambda: added(Rotate, NUMBERS, 1).cache(), r"Put cache\(\) before rotate\(\)"),
