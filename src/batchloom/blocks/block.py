@@ -154,7 +154,7 @@ class Mapped(Block):
 
     def __init__(self, stage: RowStage, child: Block, keys: Array | None = None) -> None:
         self.stage, self.child, self.keys = stage, child, keys
-        self.effort = max(stage.effort, child.effort)
+        self.effort = stage.effort if stage.effort > child.effort else child.effort
 
     @property
     def origins(self) -> Origins:

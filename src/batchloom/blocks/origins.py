@@ -18,8 +18,9 @@ class Origins(NamedTuple):
     """Whether each row is a group of samples, known by its first."""
 
     def take(self, rows: Rows) -> "Origins":
-        describe = pick(self.describe, rows) if isinstance(self.describe, np.ndarray) else self.describe
-        return Origins(pick(self.numbers, rows), describe, self.grouped)
+        numbers, describe, grouped = self
+        describe = pick(describe, rows) if type(describe) is np.ndarray else describe
+        return tuple.__new__(Origins, (pick(numbers, rows), describe, grouped))  # twice as quick, and once a batch
 
     def name(self, row: int) -> str:
         number = int(self.numbers[row])

@@ -53,5 +53,6 @@ class Scope:
         """`stage.compute`, charged with the time that the stages before it have not been."""
         start = perf_counter() - self.charged
         column = stage.compute(block, self)
-        self.charge(stage.name, perf_counter() - self.charged - start)
+        self.seconds[stage.name] += (seconds := perf_counter() - self.charged - start)
+        self.charged += seconds
         return column

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain, pairwise, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -284,4 +284,4 @@ def with_failures(good: Column, failures: dict[int, Failure]) -> Column:
 
 
 def slices(bounds: Iterable[int]) -> Iterator[slice]:
-    return (slice(start, stop) for start, stop in pairwise(bounds))
+    return starmap(slice, pairwise(bounds))

@@ -1,6 +1,7 @@
 """Reading samples by index from a user's object."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -20,8 +21,8 @@ class Fetch(PerSample):
     """Reads the object that `opened()` gives. Its input is a key for each row, which names that use."""
 
     seed = 0
-    wraps = False
-    """Whether the object has been seen to index a dataset that draws, for which each row needs a call of its own."""
+    singly = False
+    """Whether each row needs a call of its own: the object has no other, or was seen to index a dataset that draws."""
 
     def __init__(self, name: str, opened: Callable[[], Any]) -> None:
         super().__init__(name, opened)
@@ -50,20 +51,14 @@ class Fetch(PerSample):
     def compute(self, block: Mapped, scope: Scope) -> Column:
         data, numbers, trail = self.fn(), block.origins.numbers.tolist(), scope.trail
         samples: list[Any] = []
-        token = USE.set(use := Use(self.seed, lambda: _key(block, len(samples))))
+        token = USE.set(use := Use(self.seed, partial(_next_key, block, samples)))
         trail[0] = self.tag
         try:
-            if (read_many := batched_read(data)) is not None and numbers and not self.wraps:
-
-                def make(rows: slice) -> Column:
-                    trail[1] = (wanted := numbers[rows])[0]
-                    found = read_many(wanted)
-                    return Objects(found if _is_list_of(found, len(wanted)) else [data[number] for number in wanted])
-
-                column = isolated(make, slice(0, len(numbers)), block.origins, self.name)
-                if use.last is None:
+            if not self.singly and numbers:
+                column = None if batched_read(data) is None else self._at_once(data, numbers, block, scope)
+                if column is not None and use.last is None:
                     return column
-                self.wraps, use.last = True, None
+                self.singly, use.last = True, None
             for number in numbers:  # `call` without its generator, which would cost as much as a quick dataset
                 trail[1] = number
                 try:
@@ -74,9 +69,21 @@ class Fetch(PerSample):
         finally:
             USE.reset(token)
 
+    def _at_once(self, data: Any, numbers: list[int], block: Mapped, scope: Scope) -> Column:
+        def make(rows: slice) -> Column:
+            scope.trail[1] = (wanted := numbers[rows])[0]
+            found = data.__getitems__(wanted)
+            return Objects(found if _is_list_of(found, len(wanted)) else [data[number] for number in wanted])
+
+        return isolated(make, slice(0, len(numbers)), block.origins, self.name)
+
 
 def _key(block: Mapped, row: int) -> int:
     return int(block.child.compute(Scope()).sample(row))
+
+
+def _next_key(block: Mapped, samples: list[Any]) -> int:
+    return _key(block, len(samples))
 
 
 def _is_list_of(samples: Sequence[Any], count: int) -> bool:

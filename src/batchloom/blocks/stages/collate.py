@@ -124,7 +124,7 @@ class Collate(GroupStage):
     def _collate(self, column: Column, origins: Origins, scope: Scope) -> Any:
         if self.fn is None:
             return collation.batch(column, origins.name, self.pad, self.seen)
-        scope.trail[0], scope.trail[1] = self.tag, int(origins.numbers[0])
+        scope.trail[0], scope.trail[1] = self.tag, origins.numbers.item(0)
         samples, start = list(column.samples()), perf_counter()
         batch = self.fn(samples)
         scope.charge(self.name, perf_counter() - start)
