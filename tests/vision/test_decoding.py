@@ -77,7 +77,7 @@ def test_grey_palette_alpha_cmyk_and_a_misnamed_png_make_one_rgb_batch(tmp_path)
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled_and_not_clipped(format):
-    data = saved(np.array([[0, 32896, 65535]], np.uint16), format)
+    data = saved(np.array([[0, 32896, 65535]], np.int32 if format == "PPM" else np.uint16), format)
     assert decode(data).tolist() == through(data).tolist() == [[[0] * 3, [128] * 3, [255] * 3]]
 
 
