@@ -323,3 +323,18 @@ def test_a_cached_stream_is_split_as_indexed_data():
     numbers = stream(range(100))
     pairs = Dataset.zip(numbers.map(str).cache(), numbers.map(abs))
     assert sorted(number for part in pairs.split(SHARES) for _, number in part) == list(range(100))
+
+
+@pytest.mark.parametrize("wrap", [lambda data: [data, data], lambda data: [data]], ids=["ConcatDataset", "Subset"])
+def test_the_drop_in_draws_from_a_wrapped_dataset_as_torchs_loader_does(wrap):
+    from batchloom.torch import DataLoader
+
+    parts = wrap(Dataset.range(6).random_map(noise, seed=0))
+    wrapped = torch.utils.data.ConcatDataset(parts) if parts[1:] else torch.utils.data.Subset(parts[0], range(6))
+
+    def epochs(kind):
+        torch.manual_seed(0)
+        loader = kind(wrapped, 3)
+        return [[batch.tolist() for batch in loader] for _ in range(2)]
+
+    assert epochs(DataLoader) == epochs(torch.utils.data.DataLoader)
