@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from batchloom.dataset import Dataset, dataset_of
+from batchloom.files.file import File
 from batchloom.files.format import Format
 from batchloom.files.formats import detection
 from batchloom.files.limits import BUDGET, MIN_BUDGET
 from batchloom.files.opening import opened
-from batchloom.files.paths import File, Paths, find
+from batchloom.files.paths import Paths, find
 from batchloom.order.arguments import choice, whole
 
 Names = str | Iterable[str]

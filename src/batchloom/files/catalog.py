@@ -13,9 +13,9 @@ from batchloom.blocks.threads import threaded_map
 from batchloom.columns.failure import Failure
 from batchloom.columns.kernels import offsets_of
 from batchloom.files import index_cache
+from batchloom.files.file import File
 from batchloom.files.format import Decoded, Fault, Format, Index, Scanned
 from batchloom.files.limits import FileError
-from batchloom.files.paths import File
 from batchloom.files.requests import REQUESTS
 
 MAX_OPEN_CHAINS, CHAINS = 16, 0.2

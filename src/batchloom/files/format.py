@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from batchloom.columns.column import Column
 from batchloom.columns.layout import FieldError
+from batchloom.files.file import File
 from batchloom.files.limits import MAX_FIELDS, FileError
-from batchloom.files.paths import File
 
 OBJECT_BYTES = 64
 """What a Python string costs beyond its text."""

@@ -7,8 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from batchloom.files.file import File
 from batchloom.files.format import Format, Index, Piece
-from batchloom.files.paths import File
 
 VERSION = 3
 """Raise it with any change to how a format splits, weighs or types its rows."""

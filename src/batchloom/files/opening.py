@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from batchloom.files import direct
 from batchloom.files.catalog import indexed
+from batchloom.files.file import File
 from batchloom.files.format import Format
-from batchloom.files.paths import File
 from batchloom.files.piece_cache import PieceCache
 from batchloom.files.source import Files, MappedFiles
 from batchloom.plan.node import Node

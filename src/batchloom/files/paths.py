@@ -13,8 +13,7 @@ import fsspec
 
 from batchloom.blocks.threads import threaded_map
 from batchloom.files.archives import ZipArchive
-from batchloom.files.file import DISK, Volume, hidden
-from batchloom.files.file import File as File
+from batchloom.files.file import DISK, File, Volume, hidden
 from batchloom.files.requests import REQUESTS
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

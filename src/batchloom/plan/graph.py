@@ -100,6 +100,11 @@ def bind(plan: Node, seeds: list[int]) -> Node:
     return _Binder(dict(zip(seeded(plan), seeds, strict=True))).bound(plan, ()) if seeds else plan
 
 
+def bind_any(plan: Node) -> Node:
+    """`plan` with some seeds, for a reading whose result depends on none that it lacks."""
+    return bind(plan, derived_seeds(plan, 0))
+
+
 class _Binder:
     """Gives each use of a node that draws values a seed of its own.
 

@@ -18,7 +18,7 @@ from batchloom.columns.forms import Array
 from batchloom.columns.layout import Layout, field_name
 from batchloom.columns.tables import to_tree
 from batchloom.plan.chunks import Chunk
-from batchloom.plan.graph import bind, derived_seeds
+from batchloom.plan.graph import bind_any
 from batchloom.plan.node import SCAN_ROWS, Node, count_of
 from batchloom.plan.positions import Positions
 from batchloom.plan.walk import Job
@@ -155,7 +155,7 @@ def field_values(chunks: Iterable[Chunk], field: Any, name: str) -> Iterator[tup
 
 def all_labels(plan: Node, field: Any, name: str, epoch: int = 0) -> tuple[Array, list[int]]:
     """The labels of the samples of an indexed plan, and the numbers of the skipped ones, whose labels are None."""
-    plan, count = bind(plan, derived_seeds(plan, 0)), count_of(plan)
+    plan, count = bind_any(plan), count_of(plan)
     step = max(1, 4 * SCAN_ROWS // plan.source_rows)
     reads = (Positions(np.arange(start, min(start + step, count)), epoch) for start in range(0, count, step))
     parts = [

@@ -16,7 +16,7 @@ from batchloom.columns.layout import field_name, layout_of
 from batchloom.columns.stacking import Uneven, numbered, stack
 from batchloom.order.arguments import whole
 from batchloom.plan import leaks, traps
-from batchloom.plan.graph import bind, derived_seeds
+from batchloom.plan.graph import bind, bind_any
 from batchloom.plan.node import Node, count_of, is_endless
 from batchloom.plan.ops.filter import random_access
 from batchloom.plan.ops.sliding import sliding, with_neighbours
@@ -53,9 +53,12 @@ def split(
         wanted = wanted or [[part] for part in range(len(shares))]
         parts = split_indexed(plan if plain else lookup.prepared(plan), shares, seed, wanted, shuffle, stratify, group)
     if checked and (cause := leaks.copier(plan)) is not None:
-        single = parts[-len(shares) :]
-        bound = [prepare(bind(part, derived_seeds(part, 0))) for part in single] if leaks.can_compare(plan) else None
-        if group is None if bound is None else leaks.overlap(plan, bound, Walk(Aside(), bind)):
+        if leaks.can_compare(plan):
+            bound = [prepare(bind_any(part)) for part in parts[-len(shares) :]]
+            leaky = leaks.overlap(plan, bound, Walk(Aside(), bind))
+        else:
+            leaky = group is None
+        if leaky:
             raise leaks.leak(name, cause.kind, ", since group= does not keep them together" * (group is not None))
     return parts
 

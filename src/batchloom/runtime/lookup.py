@@ -1,6 +1,6 @@
 """A plan's length, and random access for the operations that need it."""
 
-from batchloom.plan.graph import bind, derived_seeds, nodes
+from batchloom.plan.graph import bind_any, nodes
 from batchloom.plan.node import Node, NoLength, is_endless
 from batchloom.plan.ops.filter import random_access
 from batchloom.runtime.passes import prepare
@@ -33,5 +33,5 @@ def at_random(plan: Node, operation: str) -> Node:
 
 def prepared(plan: Node) -> Node:
     """`plan`, which may lack seeds, with its caches filled. What those hold depends on no seed that it lacks."""
-    prepare(bind(plan, derived_seeds(plan, 0)))
+    prepare(bind_any(plan))
     return plan

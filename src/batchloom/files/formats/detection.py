@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from batchloom.files import streams
+from batchloom.files.file import File
 from batchloom.files.format import listed
 from batchloom.files.formats import idx
 from batchloom.files.limits import FileError
-from batchloom.files.paths import File, is_zip, unzipped
+from batchloom.files.paths import is_zip, unzipped
 
 SUFFIXES = {
     "csv": ("csv", "tsv", "tab", "psv"),

@@ -11,9 +11,9 @@ from batchloom.blocks.threads import threaded_map
 from batchloom.columns.column import Objects
 from batchloom.columns.forms import Array
 from batchloom.files import streams
+from batchloom.files.file import File
 from batchloom.files.format import Decoded, Format, Index, Piece, Scanned
 from batchloom.files.limits import FileError
-from batchloom.files.paths import File
 from batchloom.files.requests import thread_count
 from batchloom.files.streams import Stream
 

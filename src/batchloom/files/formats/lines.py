@@ -12,10 +12,10 @@ import numpy as np
 
 from batchloom.columns.forms import Array
 from batchloom.files import streams
+from batchloom.files.file import File
 from batchloom.files.format import Fault
 from batchloom.files.formats.framing import HEAD, Framed, Span
 from batchloom.files.limits import MAX_LINE, too_large
-from batchloom.files.paths import File
 from batchloom.files.streams import Stream
 
 LF, CR = b"\n\r"

@@ -17,11 +17,11 @@ from batchloom.columns.column import Column, Dense
 from batchloom.columns.forms import Array
 from batchloom.files import streams
 from batchloom.files.compact import record
+from batchloom.files.file import File
 from batchloom.files.format import Decoded, Format, Index, Piece, Scanned, changed_type, check_same_names
 from batchloom.files.formats.arrow.tables import damaged, unreadable
 from batchloom.files.formats.idx import idx_header, is_idx
 from batchloom.files.limits import MAX_RECORD, FileError, too_large
-from batchloom.files.paths import File
 from batchloom.sources.zips import zip_file
 
 BARE = "the array"

@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 from batchloom.columns.column import Column, Dense, Struct
 from batchloom.columns.layout import Layout
 from batchloom.files import streams
+from batchloom.files.file import File
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index, Piece
 from batchloom.files.formats.arrow.columns import numpy_view
 from batchloom.files.formats.arrow.tables import Path, Tabular, damaged, gaps_in, whole_fields
 from batchloom.files.formats.pages import Shelves, number_lists
-from batchloom.files.paths import File
 
 WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
 LARGEST, STRETCH = 1 / 8, 1 / 512

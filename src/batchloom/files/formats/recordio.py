@@ -9,10 +9,10 @@ import numpy as np
 
 from batchloom.columns.column import Column, Dense, Jagged, object_array
 from batchloom.files.compact import record
+from batchloom.files.file import File
 from batchloom.files.format import OBJECT_BYTES, Decoded, Fault, changed_type
 from batchloom.files.formats.binary import Binary, Frames
 from batchloom.files.formats.framing import Parsed, Span
-from batchloom.files.paths import File
 
 MAGIC = bytes.fromhex("0a23d7ce")
 FRAME, HEADER = struct.Struct("<4sI"), struct.Struct("<IfQQ")

@@ -17,6 +17,7 @@ from batchloom.columns.column import Column, Dense, Objects, object_array
 from batchloom.columns.forms import PYTHON
 from batchloom.columns.gaps import with_missing
 from batchloom.files.compact import record
+from batchloom.files.file import File
 from batchloom.files.format import (
     OBJECT_BYTES,
     Decoded,
@@ -31,7 +32,6 @@ from batchloom.files.formats.binary import Binary, Frames
 from batchloom.files.formats.framing import Parsed, Span
 from batchloom.files.formats.json.layout import depth_of
 from batchloom.files.limits import MAX_DEPTH, FileError
-from batchloom.files.paths import File
 from batchloom.files.streams import Stream
 
 BLOCK, KEY = tarfile.BLOCKSIZE, "__key__"

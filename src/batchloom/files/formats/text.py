@@ -8,10 +8,10 @@ import numpy as np
 
 from batchloom.columns.column import Dense, object_array
 from batchloom.columns.forms import Array
+from batchloom.files.file import File
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index
 from batchloom.files.formats.framing import Parsed, Span
 from batchloom.files.formats.lines import Records, Textual, causes_of, line_ends, placed, records_between
-from batchloom.files.paths import File
 
 
 @dataclass(frozen=True, kw_only=True)

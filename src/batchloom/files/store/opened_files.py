@@ -26,24 +26,18 @@ ABSENT = -1, 0
 _watching: list[Versions] = []
 
 
-def version_of(path: str) -> tuple[int, int] | None:
+def version_of(path: str, kinds: tuple[int, ...] = (stat.S_IFREG,)) -> tuple[int, int] | None:
     """The size and the time of a file, or None if there is none."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+    return (status.st_size, status.st_mtime_ns) if stat.S_IFMT(status.st_mode) in kinds else None
 
 
 def state_of(path: str) -> tuple[int, int]:
     """The same for a file or a folder, or else `ABSENT`."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ABSENT
-    return (
-        (status.st_size, status.st_mtime_ns) if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR) else ABSENT
-    )
+    return version_of(path, (stat.S_IFREG, stat.S_IFDIR)) or ABSENT
 
 
 @contextmanager

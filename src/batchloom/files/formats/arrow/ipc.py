@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from batchloom.files import streams
+from batchloom.files.file import File
 from batchloom.files.format import Decoded, Index, Piece
 from batchloom.files.formats.arrow.columns import weight
 from batchloom.files.formats.arrow.tables import Path, Tabular, damaged, gaps_in
-from batchloom.files.paths import File
 
 MAGIC = b"ARROW1"
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 from batchloom.columns.column import Objects, Struct
 from batchloom.files import streams
 from batchloom.files.compact import record
+from batchloom.files.file import File
 from batchloom.files.format import Decoded, Fault, Format, Index, Piece, Scanned, changed_type, check_same_names, listed
 from batchloom.files.formats.arrow.columns import from_arrow
 from batchloom.files.limits import MAX_DEPTH, FileError
-from batchloom.files.paths import File
 
 Path = tuple[str, ...]
 

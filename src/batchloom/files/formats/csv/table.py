@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from batchloom.files.compact import record
+from batchloom.files.file import File
 from batchloom.files.format import OBJECT_BYTES, Decoded, Index, Scanned, changed_type, check_same_names, listed
 from batchloom.files.formats.csv import quotes
 from batchloom.files.formats.csv.cells import cells_of, first_word, strings_of
@@ -21,7 +22,6 @@ from batchloom.files.formats.framing import NO_ROWS, Parsed, Span
 from batchloom.files.formats.lines import Records, Textual, causes_of, first_lines, placed, skip_lines
 from batchloom.files.formats.scalars import ANY, COMMA, DOTTED, FLOAT, GAP, MARK, NAMES, base, scalar_column, widened
 from batchloom.files.limits import MAX_LINE, FileError
-from batchloom.files.paths import File
 from batchloom.files.streams import Stream
 
 PREAMBLE = re.compile(rb'(?:"?sep=([\t -~])"?(?:\r\n?|\n))?(?:[ \t]*(?:\r\n?|\n))*+', re.IGNORECASE)

@@ -16,6 +16,7 @@ from batchloom.columns.column import Objects
 from batchloom.columns.expanded import Expanded
 from batchloom.files import format as formats
 from batchloom.files.compact import record
+from batchloom.files.file import File
 from batchloom.files.format import OBJECT_BYTES, Decoded, Fault, Index, Scanned
 from batchloom.files.formats.framing import NO_ROWS, Parsed, Span
 from batchloom.files.formats.json import layout, typed
@@ -24,7 +25,6 @@ from batchloom.files.formats.json.layout import ARRAY, COLUMNS, FIELD, INDEX, LI
 from batchloom.files.formats.lines import Records, Textual, as_array, causes_of, line_ends, records_between
 from batchloom.files.formats.scalars import ANY
 from batchloom.files.limits import MAX_DEPTH, FileError
-from batchloom.files.paths import File
 from batchloom.files.streams import Stream
 
 GLANCE = 1 << 14

@@ -14,6 +14,7 @@ from batchloom.columns.gaps import with_missing
 from batchloom.columns.kernels import COMPILE_AFTER, Kernel, offsets_of
 from batchloom.files import streams
 from batchloom.files.compact import record
+from batchloom.files.file import File
 from batchloom.files.format import (
     OBJECT_BYTES,
     Decoded,
@@ -46,7 +47,6 @@ from batchloom.files.formats.tfrecord.kernels import (
     STEPS,
 )
 from batchloom.files.limits import MAX_FIELDS, FileError
-from batchloom.files.paths import File
 
 MAX_ROWS = 1 << 14
 """In a piece, where each row has a place for every feature."""
